@@ -1,0 +1,1 @@
+"""The peers, each written as its best user would."""

@@ -1,0 +1,1 @@
+"""One module an op: its checks, allocation and autograd around the native kernels."""

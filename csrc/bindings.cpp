@@ -1,0 +1,288 @@
+// The only file that knows Python. It reads tensors through their Python attributes, so the module
+// includes no torch header and one binary serves every torch version.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <sys/mman.h>
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#ifdef CGL_HAS_GPU
+#include <cuda_runtime_api.h>
+#define CGL_IF_GPU(function) &cgl::gpu::function
+#else
+#define CGL_IF_GPU(function) nullptr
+#define CGL_CUDA_ARCHITECTURES ""
+#endif
+#ifdef CGL_HAS_EMULATED
+#define CGL_IF_EMULATED(function) &cgl::emulated::function
+#else
+#define CGL_IF_EMULATED(function) nullptr
+#endif
+#ifdef CGL_HAS_AVX2
+#define CGL_ON_CPU(function) &cgl::baseline::function, &cgl::avx2::function, &cgl::avx512::function
+#else
+#define CGL_ON_CPU(function) &cgl::baseline::function, nullptr, nullptr
+#endif
+
+#define CGL_EXPORT(name)              \
+  static const bool name##_exported = \
+      export_kernel(#name, CGL_ON_CPU(name), CGL_IF_EMULATED(name), CGL_IF_GPU(name));
+#define CGL_EXPORT_CPU(name) \
+  static const bool name##_exported = export_kernel(#name, CGL_ON_CPU(name), nullptr, nullptr);
+
+#include "common/kernel.h"
+
+namespace py = pybind11;
+
+namespace {
+
+// Looked up once, at import, and never freed.
+struct Torch {
+  py::module_ module = py::module_::import("torch");
+  py::object tensor = module.attr("Tensor"), get_num_threads = module.attr("get_num_threads");
+  py::str data_ptr{"data_ptr"}, shape{"shape"}, stride{"stride"}, dtype{"dtype"}, is_cpu{"is_cpu"};
+  std::vector<py::object> dtypes;  // in the order of cgl::DType
+
+  Torch() {
+    for (const char* name : cgl::kDTypeNames) dtypes.push_back(module.attr(name));
+  }
+}* torch;
+
+cgl::Tensor view(py::handle tensor) {
+  cgl::Tensor out;
+  const py::object dtype = tensor.attr(torch->dtype);
+  size_t type = 0;
+  while (type < torch->dtypes.size() && !dtype.is(torch->dtypes[type])) ++type;
+  if (type == torch->dtypes.size()) {
+    throw py::type_error("no kernel takes tensors of " + std::string(py::str(dtype)));
+  }
+  out.dtype = cgl::DType(type);
+  if (!tensor.attr(torch->is_cpu).cast<bool>()) {
+    CGL_CHECK(tensor.attr("is_cuda").cast<bool>(),
+              "expected a CPU or CUDA tensor, got " + std::string(py::str(tensor.attr("device"))));
+    out.device = tensor.attr("get_device")().cast<int>();
+  }
+  const py::tuple shape = tensor.attr(torch->shape), strides = tensor.attr(torch->stride)();
+  out.dims = int(shape.size());
+  CGL_CHECK(out.dims <= cgl::Tensor::kMaxDims, "no kernel takes more than 3 dimensions");
+  for (int d = 0; d < out.dims; ++d) {
+    out.shape[d] = shape[d].cast<int64_t>();
+    out.strides[d] = strides[d].cast<int64_t>();
+  }
+  out.address = reinterpret_cast<void*>(tensor.attr(torch->data_ptr)().cast<uintptr_t>());
+  CGL_CHECK(out.address || out.numel() == 0, "a tensor that has no storage reached a kernel");
+  return out;
+}
+
+}  // namespace
+
+template <>
+struct pybind11::detail::type_caster<cgl::Tensor> {
+  PYBIND11_TYPE_CASTER(cgl::Tensor, const_name("torch.Tensor | None"));
+
+  bool load(handle source, bool) {
+    if (source.is_none()) return true;
+    if (!isinstance(source, torch->tensor)) return false;
+    value = view(source);
+    return true;
+  }
+};
+
+namespace {
+
+enum Backend { kBaseline, kAvx2, kAvx512, kEmulated, kGpu };
+constexpr const char* kBackendNames[] = {"baseline", "x86-64-v3", "x86-64-v4", "emulated-cuda"};
+
+// What can take CPU tensors on this machine, the best instruction set last.
+std::vector<Backend> cpu_backends() {
+  std::vector<Backend> found;
+#ifdef CGL_HAS_EMULATED
+  found.push_back(kEmulated);
+#endif
+  found.push_back(kBaseline);
+#ifdef CGL_HAS_AVX2
+#define CGL_HAS(feature) __builtin_cpu_supports(feature)
+  __builtin_cpu_init();
+  if (CGL_HAS("avx2") && CGL_HAS("fma") && CGL_HAS("bmi2")) found.push_back(kAvx2);
+  if (CGL_HAS("avx512bw") && CGL_HAS("avx512cd") && CGL_HAS("avx512dq") && CGL_HAS("avx512vl")) {
+    found.push_back(kAvx512);
+  }
+#endif
+  return found;
+}
+
+const Backend best_backend = cpu_backends().back();
+std::atomic<Backend> cpu_backend = best_backend;
+
+void set_cpu_backend(const std::string& name) {
+  std::string choices;
+  for (Backend backend : cpu_backends()) {
+    if (name == kBackendNames[backend]) return cpu_backend.store(backend);
+    choices += std::string(choices.empty() ? "" : ", ") + kBackendNames[backend];
+  }
+  throw py::value_error("CGL_CPU_ISA is '" + name + "', but this machine has " + choices);
+}
+
+template <class Argument>
+void note_device(std::optional<int>& device, const Argument& argument) {
+  if constexpr (std::is_same_v<Argument, cgl::Tensor>) {
+    if (!argument) return;
+    CGL_CHECK(device.value_or(argument.device) == argument.device,
+              "the tensors of one call must be on one device");
+    device = argument.device;
+  } else if constexpr (std::is_same_v<Argument, std::vector<cgl::Tensor>>) {
+    for (const cgl::Tensor& tensor : argument) note_device(device, tensor);
+  }
+}
+
+// The state of one kernel call: where it runs, and whether a signal handler has raised.
+class Call {
+ public:
+  cgl::Context context;
+
+  explicit Call(int device) {
+    context.device = device;
+    context.interrupted = [this] { return poll(); };
+    if (device == cgl::kCpu) {
+      context.threads = torch->get_num_threads().cast<int>();
+      return;
+    }
+#ifdef CGL_HAS_GPU
+    const py::object stream = torch->module.attr("cuda").attr("current_stream")(device);
+    context.stream = reinterpret_cast<void*>(stream.attr("cuda_stream").cast<uintptr_t>());
+    cudaError_t status = cudaGetDevice(&previous_device_);
+    if (status == cudaSuccess && previous_device_ != device) status = cudaSetDevice(device);
+    if (status != cudaSuccess) {
+      throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status) +
+                               "; build cgl_ext with an nvcc that this driver supports");
+    }
+#else
+    throw py::value_error(
+        "got a CUDA tensor, but cgl_ext was built without CUDA: put nvcc on PATH and reinstall "
+        "with CGL_CUDA=1 pip install --no-cache-dir --force-reinstall --no-deps .");
+#endif
+  }
+
+  ~Call() noexcept(false) {
+#ifdef CGL_HAS_GPU
+    if (previous_device_ != context.device) cudaSetDevice(previous_device_);
+#endif
+    if (signal_ && !std::uncaught_exceptions()) throw *signal_;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool poll() {
+    if (!stop_ && std::this_thread::get_id() == caller_ && Clock::now() > next_poll_) {
+      const py::gil_scoped_acquire gil;
+      if (PyErr_CheckSignals() != 0) signal_.emplace();
+      stop_ = signal_.has_value();
+      next_poll_ = Clock::now() + kPollEvery;
+    }
+    return stop_;
+  }
+
+  static constexpr std::chrono::milliseconds kPollEvery{100};
+  const std::thread::id caller_ = std::this_thread::get_id();
+  Clock::time_point next_poll_ = Clock::now() + kPollEvery;
+  std::atomic<bool> stop_ = false;
+  std::optional<py::error_already_set> signal_;
+  int previous_device_ = cgl::kCpu;
+};
+
+std::vector<std::function<void(py::module_&)>> exports;
+
+// `baseline` and `others` are one entry point's versions, in the order of Backend.
+template <class Result, class... Args, class... Others>
+bool export_kernel(const char* name, Result (*baseline)(const cgl::Context&, Args...),
+                   Others... others) {
+  const std::array<decltype(baseline), kGpu + 1> versions = {baseline, others...};
+  exports.push_back([=](py::module_& module) {
+    module.def(name, [=](Args... args) {
+      std::optional<int> device;
+      (note_device(device, args), ...);
+      Call call(device.value_or(cgl::kCpu));
+      auto kernel = versions[call.context.device == cgl::kCpu ? cpu_backend.load() : kGpu];
+      if (!kernel) {
+        CGL_CHECK(call.context.device == cgl::kCpu, std::string(name) + " takes CPU tensors");
+        kernel = versions[best_backend];
+      }
+      const py::gil_scoped_release unlocked;
+      return kernel(call.context, args...);
+    });
+  });
+  return true;
+}
+
+// Fresh pages cost a fault each when first written: a fifth of a large aggregation's time.
+void advise_huge_pages([[maybe_unused]] uintptr_t address, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHuge = 2 << 20;
+  const uintptr_t begin = cgl::round_up(address, kHuge), end = (address + bytes) / kHuge * kHuge;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+py::dict build_info() {
+  using namespace py::literals;
+  py::list backends;
+  for (Backend backend : cpu_backends()) backends.append(kBackendNames[backend]);
+  return py::dict("isa"_a = kBackendNames[cpu_backend], "cpu_backends"_a = backends,
+                  "cuda_architectures"_a = py::str(CGL_CUDA_ARCHITECTURES).attr("split")(),
+                  "compiler"_a = __VERSION__);
+}
+
+}  // namespace
+
+// Including an op's header exports its entry points.
+#if __has_include("adam/adam.h")
+#include "adam/adam.h"
+#endif
+#if __has_include("aggregate/aggregate.h")
+#include "aggregate/aggregate.h"
+#endif
+#if __has_include("block/block.h")
+#include "block/block.h"
+#endif
+#if __has_include("coverage/coverage.h")
+#include "coverage/coverage.h"
+#endif
+#if __has_include("cross_entropy/cross_entropy.h")
+#include "cross_entropy/cross_entropy.h"
+#endif
+#if __has_include("grow/grow.h")
+#include "grow/grow.h"
+#endif
+#if __has_include("meta_update/meta_update.h")
+#include "meta_update/meta_update.h"
+#endif
+#if __has_include("mlp/mlp.h")
+#include "mlp/mlp.h"
+#endif
+#if __has_include("mmd/mmd.h")
+#include "mmd/mmd.h"
+#endif
+#if __has_include("projection/projection.h")
+#include "projection/projection.h"
+#endif
+#if __has_include("sample/sample.h")
+#include "sample/sample.h"
+#endif
+#if __has_include("sparse_matmul/sparse_matmul.h")
+#include "sparse_matmul/sparse_matmul.h"
+#endif
+
+PYBIND11_MODULE(_C, module) {
+  torch = new Torch();
+  if (const char* isa = std::getenv("CGL_CPU_ISA"); isa && *isa) set_cpu_backend(isa);
+  module.def("build_info", &build_info);
+  module.def("set_cpu_backend", &set_cpu_backend);
+  module.def("advise_huge_pages", &advise_huge_pages);
+  for (const auto& define : exports) define(module);
+}

@@ -1,0 +1,110 @@
+// The only way from a kernel to CUDA's runtime. Kernels use this header's functions, static
+// __shared__ arrays, __syncthreads, warp shuffles and votes, and integer atomics. Compiled by a
+// host compiler, as in test builds, the same source runs on python_tests/emulation/.
+#pragma once
+
+#include "common/kernel.h"
+
+#ifdef __CUDACC__
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+#else
+#include "emulation.h"
+#endif
+
+namespace cgl::CGL_BACKEND {
+
+inline constexpr int kWarp = 32;
+inline constexpr unsigned kAllLanes = 0xffffffffu;
+
+// N elements moved by one load or store, from an address that is a multiple of their size.
+template <class T, int N>
+struct alignas(sizeof(T) * N) Pack {
+  T at[N];
+};
+
+#ifdef __CUDACC__
+
+inline void check(cudaError_t status) {
+  if (status != cudaSuccess) {
+    throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
+  }
+}
+
+inline int multiprocessors(const Context& ctx) {
+  int count = 0;
+  check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, ctx.device));
+  return count;
+}
+
+template <class Kernel, class... Args>
+void start(const Context& ctx, Kernel kernel, dim3 grid, int threads, size_t shared, Args... args) {
+  if (shared > 48 * 1024) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(shared)));
+  }
+  kernel<<<grid, threads, shared, static_cast<cudaStream_t>(ctx.stream)>>>(args...);
+  check(cudaGetLastError());
+}
+
+template <class T>
+__device__ __forceinline__ T* dynamic_shared() {
+  extern __shared__ __align__(16) unsigned char shared_bytes[];
+  return reinterpret_cast<T*>(shared_bytes);
+}
+
+__device__ __forceinline__ float widen(Half x) { return __half2float(__ushort_as_half(x.bits)); }
+__device__ __forceinline__ Half to_half(float x) { return {__half_as_ushort(__float2half_rn(x))}; }
+__device__ __forceinline__ BFloat16 to_bfloat16(float x) {
+  return {__bfloat16_as_ushort(__float2bfloat16_rn(x))};
+}
+
+#endif
+
+__device__ __forceinline__ float widen(BFloat16 x) {
+  return __uint_as_float(uint32_t(x.bits) << 16);
+}
+__device__ __forceinline__ float widen(float x) { return x; }
+__device__ __forceinline__ double widen(double x) { return x; }
+
+// Rounds a sum to the stored type.
+template <class T>
+__device__ __forceinline__ T narrow(Sum<T> x) {
+  if constexpr (std::is_same_v<T, Half>)
+    return to_half(x);
+  else if constexpr (std::is_same_v<T, BFloat16>)
+    return to_bfloat16(x);
+  else
+    return x;
+}
+
+struct Launch {
+  int64_t blocks;  // gridDim.x; an empty grid launches nothing
+  int threads;
+  size_t shared_bytes = 0;  // for dynamic_shared()
+  int64_t blocks_y = 1;
+};
+
+// Queues the kernel on the caller's stream.
+template <class... Params, class... Args>
+void launch(const Context& ctx, void (*kernel)(Params...), Launch shape, Args... args) {
+  if (shape.blocks == 0 || shape.blocks_y == 0) return;
+  CGL_CHECK(shape.blocks <= INT32_MAX && shape.blocks_y <= 65535,
+            "the input is too large for one CUDA grid");
+  start(ctx, kernel, dim3(unsigned(shape.blocks), unsigned(shape.blocks_y)), shape.threads,
+        shape.shared_bytes, Params(args)...);
+}
+
+__device__ __forceinline__ int64_t thread_in_grid() {
+  return int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+// The sum over a whole warp, in every lane, in a fixed order.
+template <class T>
+__device__ __forceinline__ T warp_sum(T value) {
+#pragma unroll
+  for (int step = kWarp / 2; step > 0; step /= 2) value += __shfl_xor_sync(kAllLanes, value, step);
+  return value;
+}
+
+}  // namespace cgl::CGL_BACKEND

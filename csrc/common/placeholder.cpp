@@ -1,0 +1,1 @@
+// Keeps each backend's source list from being empty.

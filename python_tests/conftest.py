@@ -1,0 +1,61 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from cgl_ext import _C
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=20,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+BUILD = _C.build_info()
+GPU = ["cuda"] if BUILD["cuda_architectures"] and torch.cuda.is_available() else []
+
+
+def pytest_report_header():
+    return f"cgl_ext backends: {', '.join(BUILD['cpu_backends'] + GPU)}; torch {torch.__version__}"
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=BUILD["cpu_backends"] + GPU)
+def device(request):
+    """Runs a test on each instruction set, on the CUDA emulation of a test build, and on a GPU."""
+    if request.param == "cuda":
+        yield torch.device("cuda", torch.cuda.current_device())
+        return
+    _C.set_cpu_backend(request.param)
+    yield torch.device("cpu")
+    _C.set_cpu_backend(BUILD["isa"])
+
+
+@pytest.fixture(params=["cpu", *GPU])
+def real_device(request):
+    """Runs a test on the best instruction set and on a GPU."""
+    return torch.empty(0, device=request.param).device
+
+
+@pytest.fixture
+def gpu():
+    if not GPU:
+        pytest.skip("needs a GPU")
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+@pytest.fixture(scope="session")
+def data_root():
+    if not os.environ.get("CGL_DATA_ROOT"):
+        pytest.skip("needs the real graphs: set CGL_DATA_ROOT")
+    return Path(os.environ["CGL_DATA_ROOT"])

@@ -1,0 +1,146 @@
+// The scheduler. The fibres that a barrier released last run first, so a warp gets as far ahead of
+// the others as the kernel lets it, and blocks alternate the order in which their threads start:
+// a missing barrier then tends to give a wrong answer.
+#include "emulation.h"
+
+#include <ucontext.h>
+
+#include <exception>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#define CGL_SWITCHES_STACKS __attribute__((noinline, no_sanitize("address", "undefined")))
+
+namespace cgl::emulated {
+
+dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace {
+
+constexpr int kMaxThreads = 1024;
+constexpr size_t kStackBytes = 128 * 1024;
+constexpr size_t kMaxSharedBytes = 99 * 1024;  // the least that any sm_80 or later chip allows
+
+using Place = void* [5];  // where __builtin_setjmp left off; swapcontext costs a system call
+
+struct alignas(16) Vec16 {
+  uint64_t words[2];
+};
+
+struct Fibre {
+  std::unique_ptr<char[]> stack;  // null until it first runs, and again after a failed launch
+  Place place;
+};
+
+struct Warp {
+  std::map<unsigned, std::vector<int>> waiting;  // by mask
+  const void* values[32];
+};
+
+std::mutex one_launch;
+Place scheduler;
+Fibre fibres[kMaxThreads];
+Warp warps[kMaxThreads / 32];
+std::vector<int> ready, at_barrier;
+std::vector<Vec16> shared;
+const std::function<void()>* body;
+std::exception_ptr failure;
+size_t running;
+
+[[noreturn]] CGL_SWITCHES_STACKS void jump(Place to) { __builtin_longjmp(to, 1); }
+
+CGL_SWITCHES_STACKS void suspend() {
+  if (!__builtin_setjmp(fibres[threadIdx.x].place)) jump(scheduler);
+}
+
+void release_if_complete(std::vector<int>& waiting, size_t expected) {
+  if (waiting.size() != expected) return;
+  ready.insert(ready.end(), waiting.begin(), waiting.end());
+  waiting.clear();
+}
+
+void arrive(std::vector<int>& waiting, size_t expected) {
+  waiting.push_back(threadIdx.x);
+  release_if_complete(waiting, expected);
+  suspend();
+}
+
+void run_threads_forever() {
+  for (;;) {
+    try {
+      (*body)();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    release_if_complete(at_barrier, --running);  // a barrier does not wait for exited threads
+    suspend();
+  }
+}
+
+CGL_SWITCHES_STACKS void resume(Fibre& fibre) {
+  if (__builtin_setjmp(scheduler)) return;
+  if (fibre.stack) jump(fibre.place);
+  fibre.stack.reset(new char[kStackBytes]);
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {.ss_sp = fibre.stack.get(), .ss_flags = 0, .ss_size = kStackBytes};
+  context.uc_link = nullptr;
+  makecontext(&context, run_threads_forever, 0);
+  setcontext(&context);
+}
+
+void run_block(int threads, bool reversed) {
+  std::fill(shared.begin(), shared.end(), Vec16{{~0ull, ~0ull}});  // NaN in every float type
+  for (int t = 0; t < threads; ++t) ready.push_back(reversed ? t : threads - 1 - t);
+  running = threads;
+  while (!ready.empty() && !failure) {
+    threadIdx.x = ready.back();
+    ready.pop_back();
+    resume(fibres[threadIdx.x]);
+  }
+  if (running == 0 && !failure) return;
+  ready.clear();
+  at_barrier.clear();
+  for (Warp& warp : warps) warp.waiting.clear();
+  for (Fibre& fibre : fibres) fibre.stack.reset();
+  if (failure) std::rethrow_exception(std::exchange(failure, nullptr));
+  throw std::runtime_error("emulation: threads wait at a barrier or shuffle that others skip");
+}
+
+}  // namespace
+
+void run_grid(dim3 grid, int threads, size_t shared_bytes, const std::function<void()>& thread) {
+  CGL_CHECK(threads > 0 && threads <= kMaxThreads && shared_bytes <= kMaxSharedBytes,
+            "emulation: a GPU would refuse this launch");
+  const std::lock_guard lock(one_launch);
+  body = &thread;
+  gridDim = grid;
+  blockDim = dim3(threads);
+  threadIdx = blockIdx = dim3(0, 0, 0);
+  shared = std::vector<Vec16>(ceil_div(shared_bytes, sizeof(Vec16)));
+  for (blockIdx.y = 0; blockIdx.y < grid.y; ++blockIdx.y) {
+    // Last block first: nothing may count on the order of blocks.
+    for (blockIdx.x = grid.x; blockIdx.x-- > 0;) run_block(threads, (blockIdx.x + blockIdx.y) % 2);
+  }
+}
+
+void* shared_memory() { return shared.data(); }
+
+void __syncthreads() { arrive(at_barrier, running); }
+
+void __syncwarp(unsigned mask) {
+  CGL_CHECK(mask >> this_lane() & 1, "emulation: a lane is missing from its own mask");
+  arrive(warps[threadIdx.x / 32].waiting[mask], std::popcount(mask));
+}
+
+const void* const* meet_lanes(unsigned mask, const void* mine) {
+  Warp& warp = warps[threadIdx.x / 32];
+  warp.values[this_lane()] = mine;
+  __syncwarp(mask);
+  return warp.values;
+}
+
+}  // namespace cgl::emulated
