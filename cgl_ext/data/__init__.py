@@ -1,0 +1,22 @@
+"""Data sets, the graph generator and the cutting of a graph into a stream of tasks.
+
+The reader of users' own batches is `cgl_ext.data.batch`, kept apart because it imports pandas.
+"""
+
+from cgl_ext.data.dataset import Dataset, Features
+from cgl_ext.data.generator import generate
+from cgl_ext.data.load import load_dataset
+from cgl_ext.data.protocol import Protocol
+from cgl_ext.data.stream import Arrival, Split, Stream, cut_tasks
+
+__all__ = [
+    "Arrival",
+    "Dataset",
+    "Features",
+    "Protocol",
+    "Split",
+    "Stream",
+    "cut_tasks",
+    "generate",
+    "load_dataset",
+]

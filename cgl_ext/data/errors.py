@@ -1,0 +1,27 @@
+"""One message, naming the file, for whatever goes wrong while reading it."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from gzip import BadGzipFile
+from pathlib import Path
+
+
+class FileError(ValueError):
+    """A fault in a file, with a message that already says where it is."""
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Put `path` before the message of any `ValueError` or archive fault raised inside."""
+    try:
+        yield
+    except FileError:
+        raise
+    except (FileNotFoundError, IsADirectoryError) as error:
+        raise FileError(f"{error.filename or path}: there is no such file") from None
+    except (EOFError, zlib.error, zipfile.BadZipFile, BadGzipFile) as error:
+        raise FileError(f"{path}: the file is cut short or damaged ({error})") from None
+    except ValueError as error:
+        raise FileError(f"{path}: {str(error).strip()}") from None

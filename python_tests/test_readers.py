@@ -1,0 +1,215 @@
+import io
+import os
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+from published_files import (
+    EDGES,
+    SMALL,
+    YEARS,
+    X,
+    Y,
+    assert_is_small,
+    dense,
+    import_ogb,
+    pairs,
+    write_csr_npz,
+    write_ogb,
+    write_planetoid,
+    write_reddit,
+)
+
+from cgl_ext.data import Dataset, load_dataset
+
+
+def without_loops(edge_index):
+    return {(u, v) for u, v in pairs(edge_index) if u != v}
+
+
+@pytest.mark.parametrize("write", [write_planetoid, write_csr_npz, write_ogb, write_reddit])
+def test_reads_each_format(tmp_path, write):
+    assert_is_small(load_dataset(write(tmp_path / "graph.npz")))
+
+
+@pytest.mark.filterwarnings("ignore:.*(numpy.core|align should be|scipy.sparse.csr)")
+@pytest.mark.parametrize(("name", "skipped"), [("cora", 0), ("citeseer", 15), ("pubmed", 0)])
+def test_planetoid_agrees_with_pyg(data_root, name, skipped):
+    theirs = pytest.importorskip("torch_geometric.io").read_planetoid_data(data_root / name, name)
+    ours = load_dataset(data_root / name)
+    np.testing.assert_array_equal(dense(ours.x), theirs.x)
+    assert without_loops(ours.edge_index) == pairs(theirs.edge_index)
+    assert torch.equal(ours.y.clamp(min=0), theirs.y)
+    assert (ours.name, (ours.y < 0).sum()) == (name, skipped)
+
+
+def test_csr_npz_agrees_with_pyg(data_root):
+    path = data_root / "citeseer_gnn_benchmark.npz"
+    theirs = pytest.importorskip("torch_geometric.io").read_npz(path, to_undirected=False)
+    ours = load_dataset("citeseer_gnn_benchmark", data_root)
+    np.testing.assert_array_equal(dense(ours.x), theirs.x)
+    assert without_loops(ours.edge_index) == pairs(theirs.edge_index)
+    assert torch.equal(ours.y, theirs.y)
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
+@pytest.mark.parametrize("name", ["arxiv", "products"])
+@pytest.mark.parametrize("kind", ["NodePropPredDataset", "PygNodePropPredDataset"])
+def test_ogb_agrees_with_its_own_objects(tmp_path, name, kind):
+    ogb = import_ogb()
+    graph = pytest.importorskip("torch_geometric.data")
+    ours = load_dataset(write_ogb(tmp_path / f"ogbn_{name}"))
+    classes = [graph.data.DataEdgeAttr, graph.data.DataTensorAttr, graph.storage.GlobalStorage]
+    with torch.serialization.safe_globals(classes):  # ogb reloads its cache as it writes it
+        theirs = load_dataset(getattr(ogb, kind)(f"ogbn-{name}", str(tmp_path)))
+    assert theirs.name == f"ogbn-{name}"
+    assert torch.equal(ours.x, theirs.x)
+    assert torch.equal(ours.y, theirs.y)
+    back = set() if ours.directed else pairs(ours.edge_index.flip(0))
+    assert pairs(ours.edge_index) | back == pairs(theirs.edge_index)
+    if name == "arxiv":
+        assert ours.time.tolist() == theirs.time.tolist() == YEARS.tolist()
+
+
+def test_arxiv_topology(data_root):
+    arxiv = load_dataset(data_root / "ogbn_arxiv_topology")
+    assert (arxiv.x.shape, arxiv.edge_index.shape) == ((169_343, 0), (2, 1_166_243))
+    assert (arxiv.num_classes, arxiv.time.max(), arxiv.directed) == (40, 2020, True)
+
+
+@pytest.mark.parametrize("convert", [torch.Tensor.double, torch.Tensor.to_sparse_csr])
+def test_takes_pyg_data(convert):
+    data = pytest.importorskip("torch_geometric.data").Data
+    parts = {"x": convert(SMALL.x), "edge_index": SMALL.edge_index}
+    assert_is_small(load_dataset(data(**parts, y=SMALL.y[:, None].float())))
+    with pytest.raises(ValueError, match="has no y"):
+        load_dataset(data(**parts))
+
+
+def test_times_from_a_file(tmp_path):
+    path = write_csr_npz(tmp_path / "graph.npz")
+    assert load_dataset(path).time is None
+    np.save(tmp_path / "graph_node_year.npy", YEARS)
+    assert load_dataset(path).time.tolist() == YEARS.tolist()
+    np.save(tmp_path / "short.npy", YEARS[:5])
+    with pytest.raises(ValueError, match=r"short.npy: the times have shape \[5\]"):
+        load_dataset(path, time=tmp_path / "short.npy")
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"x": np.where(X[7, 2] == X, np.nan, X)}, "row 7, column 2 .* is nan"),
+        ({"x": sp.csr_array(np.where(X[7, 2] == X, 1e39, X.astype(float)))}, "row 7, column 2"),
+        ({"x": X[0]}, r"shape \[nodes, features\]"),
+        ({"edge_index": EDGES.T}, r"shape \[2, edges\]"),
+        ({"edge_index": [[0], [60]]}, "names node 60"),
+        ({"y": Y + 0.5}, "whole numbers"),
+        ({"y": Y.astype(str)}, "must be numbers"),
+        ({"time": np.full(60, np.nan)}, "has no time"),
+    ],
+)
+def test_dataset_refuses(fields, message):
+    with pytest.raises(ValueError, match=message):
+        Dataset(**{"name": "toy", "x": X, "edge_index": EDGES, "y": Y} | fields)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"adj_indices": np.full(EDGES.shape[1], 60)}, "index 60, out of the range 0 to 59"),
+        ({"attr_indices": np.full(X.size, -1)}, "index -1"),
+        ({"attr_indptr": np.r_[0, 300, np.arange(10, 301, 5)]}, "do not rise"),
+        ({"adj_shape": [2**31, 2**31]}, "limit of 2,147,483,647"),
+        ({"attr_shape": [60, 10**12]}, "GB of memory"),
+        ({"adj_shape": [60, 61]}, "does not fit"),
+        ({"labels": Y[:-1]}, "one for each of 60 nodes"),
+        ({"labels": Y.astype(object)}, "pickle"),
+    ],
+)
+def test_refuses_a_bad_npz(tmp_path, arrays, message):
+    with pytest.raises(ValueError, match=f"graph.npz: .*{message}"):
+        load_dataset(write_csr_npz(tmp_path / "graph.npz", **arrays))
+
+
+@pytest.mark.parametrize(("rows", "message"), [(10**14, "GB of memory"), (10**6, "cut short")])
+def test_refuses_a_declared_shape_before_allocating(tmp_path, rows, message):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f4", "fortran_order": False, "shape": (rows,)}
+    )
+    with zipfile.ZipFile(tmp_path / "graph.npz", "w") as archive:
+        archive.writestr("adj_data.npy", header.getvalue())
+    with pytest.raises(ValueError, match=message):
+        load_dataset(tmp_path / "graph.npz")
+
+
+@pytest.mark.parametrize("keep", [0, 0.5])
+@pytest.mark.parametrize(
+    ("write", "file"),
+    [
+        (write_csr_npz, ""),
+        (write_planetoid, "ind.cora.allx"),
+        (write_planetoid, "ind.cora.graph"),
+        (write_planetoid, "ind.cora.test.index"),
+        (write_ogb, "raw/edge.csv.gz"),
+        (write_reddit, "reddit_graph.npz"),
+    ],
+)
+def test_names_a_cut_file(tmp_path, write, file, keep):
+    source = write(tmp_path / "graph.npz")
+    content = (source / file).read_bytes()
+    (source / file).write_bytes(content[: int(len(content) * keep)])
+    with pytest.raises(ValueError, match=f"{(source / file).name}: "):
+        load_dataset(source)
+
+
+def test_a_pickle_runs_nothing(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    (write_planetoid(tmp_path) / "ind.cora.ty").write_bytes(pickle.dumps(MakesAFolder()))
+    with pytest.raises(ValueError, match=r"ind.cora.ty: the pickle names \w+.mkdir"):
+        load_dataset(tmp_path)
+    assert not (tmp_path / "made").exists()
+
+
+def out_of_range_matrix():
+    matrix = sp.csr_matrix(X[:40])
+    matrix.indices[3] = 5
+    return matrix
+
+
+@pytest.mark.parametrize(
+    ("part", "content", "message"),
+    [
+        ("allx", pickle.dumps(out_of_range_matrix(), 2), "allx: .*index 5, out of the range"),
+        ("graph", pickle.dumps({0: [60]}), "names node 60"),
+        ("graph", pickle.dumps([1]), "lists of neighbours"),
+        ("ally", pickle.dumps(np.array([[None]]), 2), "not of numbers"),
+        ("test.index", "\n".join(map(str, range(41, 61))).encode(), "index 60 is out of the range"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refuses_bad_planetoid_files(tmp_path, part, content, message):
+    (write_planetoid(tmp_path) / f"ind.cora.{part}").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        load_dataset(tmp_path)
+
+
+def test_says_what_is_not_a_data_set(tmp_path):
+    write_csr_npz(tmp_path / "my_graph.npz")
+    with pytest.raises(ValueError, match="did you mean 'citeseer'"):
+        load_dataset("citseer", tmp_path)
+    with pytest.raises(ValueError, match="did you mean 'my_graph'"):
+        load_dataset("mygraph", tmp_path)
+    with pytest.raises(ValueError, match="no such file or folder"):
+        load_dataset(tmp_path / "cora")
+    with pytest.raises(ValueError, match=r"data root .* is not a folder"):
+        load_dataset("my_graph", tmp_path / "typo")
+    with pytest.raises(TypeError, match="not int"):
+        load_dataset(3)
