@@ -1,0 +1,31 @@
+"""The `cgl` command. Commands import torch only when they run, so that help is instant."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import typer
+
+from cgl_ext.cli import experiments, info
+
+app = typer.Typer(
+    help="Continual learning on growing graphs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (experiments.run, experiments.sweep, experiments.report, info.info):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit; a user's mistake gets one message and exit code 2."""
+    # Lets `module:Class` name a file in the current folder. Last, so it shadows no package.
+    sys.path.append(str(Path.cwd()))
+    try:
+        app(arguments, prog_name="cgl")
+    except (ValueError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,86 @@
+"""Settings as they are typed, and the TOML file of a sweep."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cgl_ext._settings import require, unknown
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def parse_values(text: str) -> list[Any]:
+    """Values separated by commas; brackets make one value of several, as in `[10,25],[5,5]`."""
+    items = re.findall(r"\[[^][]*\]|[^,\s][^,]*", text)
+    return [
+        parse_values(item[1:-1]) if item[0] + item[-1] == "[]" else _scalar(item) for item in items
+    ]
+
+
+def parse_value(text: str) -> Any:
+    """One value, which is a list if it has commas."""
+    values = parse_values(text)
+    return values[0] if len(values) == 1 else values
+
+
+def _scalar(text: str) -> Any:
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return _WORDS.get(text.strip().lower(), text.strip())
+
+
+def parse_pairs(pairs: Iterable[str], option: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+    """The `KEY=VALUE` arguments of `option`; the last of a key counts."""
+    parsed = {}
+    for pair in pairs:
+        key, _, text = pair.partition("=")
+        require(bool(key.strip() and text.strip()), f"{option} takes KEY=VALUE, not {pair!r}")
+        parsed[key.strip()] = parse(text)
+    return parsed
+
+
+_TEXTS = (str, list)
+_FILE_KEYS: dict[str, tuple[type, ...]] = {
+    **{"data": _TEXTS, "strategies": _TEXTS, "scenario": _TEXTS, "edges": _TEXTS},
+    **{"preset": (str,), "device": (str,), "ray": (str,), "out": (str,), "data_root": (str,)},
+    **{"seeds": (int, list), "epochs": (int,), "jobs": (int,), "threads": (int,)},
+    **{"settings": (dict,), "grid": (dict,)},
+}
+
+
+def read_sweep_file(path: Path) -> dict[str, Any]:
+    """The keyword arguments of `sweep` that a TOML file gives."""
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        for key, value in content.items():
+            if key not in _FILE_KEYS:
+                raise unknown("key", key, list(_FILE_KEYS))
+            items = value if isinstance(value, list) else []
+            kinds = _FILE_KEYS[key]
+            require(
+                type(value) in kinds and all(type(item) is kinds[0] for item in items),
+                f"{key} must be {' or '.join(kind.__name__ for kind in kinds)}, not {value!r}",
+            )
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    return {key: dict(_flat(v)) if isinstance(v, dict) else v for key, v in content.items()}
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads `ergnn.budget` as a table within a table, and has no word for None."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif isinstance(value, list):
+            yield prefix + key, [None if item == "none" else item for item in value]
+        else:
+            yield prefix + key, None if value == "none" else value

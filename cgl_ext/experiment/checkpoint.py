@@ -1,0 +1,57 @@
+"""A trial's state between two tasks, saved only as often as costs next to nothing."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cgl_ext.learner.tree import load_tree, save_tree
+
+SHARE = 0.04  # of a trial's time, at most
+
+# A cautious guess at a disk, for the first save.
+_LATENCY = 0.005
+_BYTES_A_SECOND = 200e6
+
+
+class Checkpoint:
+    """The file at `path`, or nothing at all without one."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._start = time.perf_counter()
+        self._spent = 0.0
+        self._next_cost = _LATENCY
+
+    def load(self) -> dict[str, Any] | None:
+        """The saved state. A damaged one counts as none: the trial can always start again."""
+        if self._path is None or not self._path.exists():
+            return None
+        try:
+            return load_tree(self._path)
+        except ValueError:
+            return None
+
+    def save_if_cheap(self, state: Callable[[], dict[str, Any]]) -> None:
+        """Save `state()` if all saves together then stay within `SHARE` of the time so far."""
+        now = time.perf_counter()
+        allowed = SHARE * (now - self._start) - self._spent
+        if self._path is None or self._next_cost > allowed:
+            return
+        tree = state()
+        if not self._path.exists():
+            self._next_cost = _LATENCY + _bytes_in(tree) / _BYTES_A_SECOND
+        if self._next_cost <= allowed:
+            save_tree(self._path, tree)
+            self._next_cost = time.perf_counter() - now
+        self._spent += time.perf_counter() - now
+
+
+def _bytes_in(tree: Any) -> int:
+    if isinstance(tree, torch.Tensor):
+        return tree.nbytes
+    if isinstance(tree, dict):
+        tree = list(tree.values())
+    return sum(map(_bytes_in, tree)) if isinstance(tree, list | tuple) else 0

@@ -1,0 +1,104 @@
+"""Which results are comparable, and what to call them."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+Entry = dict[str, Any]  # one element of "results" in result.json
+
+_Item = TypeVar("_Item")
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], str]) -> dict[str, list[_Item]]:
+    """The items by key, in order of first appearance."""
+    groups: dict[str, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def spelled(value: Any) -> str:
+    """A setting's value as the command line takes it."""
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def assignments(values: Mapping[str, Any], names: Iterable[str]) -> list[str]:
+    """`name=value` for each of `names` that `values` has."""
+    return [f"{name}={spelled(values[name])}" for name in names if name in values]
+
+
+def varying(mappings: Iterable[Mapping[str, Any]]) -> dict[str, list[str]]:
+    """The keys that have several values among `mappings`, with those values."""
+    seen: dict[str, dict[str, None]] = {}
+    for mapping in mappings:
+        for name, value in mapping.items():
+            seen.setdefault(name, {})[spelled(value)] = None
+    return {name: list(values) for name, values in seen.items() if len(values) > 1}
+
+
+def setting_title(entry: Entry, *, edges: bool = True) -> str:
+    """Such as "class scenario, evolving edges"."""
+    protocol = entry["protocol"]
+    names = ("scenario", "edges") if edges else ("scenario",)
+    return ", ".join(f"{protocol[name]} {name}" for name in names if name in protocol)
+
+
+def _conditions(entry: Entry) -> dict[str, Any]:
+    return {**entry["protocol"], "fingerprint": entry["fingerprint"]}
+
+
+def by_protocol(entries: Sequence[Entry], *, edges: bool = True) -> dict[str, list[Entry]]:
+    """The entries that share a data set and a protocol (`edges=False`: but for its edges)."""
+    peers = grouped(entries, lambda entry: entry["data"])
+    differing = {
+        data: [n for n in varying(map(_conditions, group)) if n not in ("scenario", "edges")]
+        for data, group in peers.items()
+    }
+
+    def title(entry: Entry) -> str:
+        rest = assignments(_conditions(entry), differing[entry["data"]])
+        return ", ".join(filter(None, [entry["data"], setting_title(entry, edges=edges), *rest]))
+
+    return grouped(entries, title)
+
+
+def distinctions(entries: Sequence[Entry], *, chosen: bool = True) -> list[str]:
+    """For each entry of one protocol, the settings that set it apart or that a sweep chose."""
+    trainings = list(varying(map(_unswept_training, entries)))
+    namesakes = grouped(entries, lambda entry: entry["strategy"])
+    texts = []
+    for entry in entries:
+        values = [other["training"] | other["settings"] for other in namesakes[entry["strategy"]]]
+        names = [*trainings, *varying(values), *(entry["chosen"] if chosen else ())]
+        own = entry["training"] | entry["settings"]
+        texts.append(" ".join(assignments(own, dict.fromkeys(names))))
+    twins = grouped(range(len(entries)), lambda at: f"{entries[at]['strategy']} {texts[at]}")
+    for places in twins.values():
+        for at in places if len(places) > 1 else ():
+            texts[at] = f"{texts[at]} ({entries[at].get('folder', at + 1)})".strip()
+    return texts
+
+
+def _unswept_training(entry: Entry) -> dict[str, Any]:
+    return {name: value for name, value in entry["training"].items() if name not in entry["chosen"]}
+
+
+def protocol_warnings(entries: Sequence[Entry]) -> list[str]:
+    """A sentence for each way in which the entries were not measured alike."""
+    groups = grouped(entries, lambda entry: entry["data"])
+    warnings = []
+    for data, group in groups.items():
+        differing = varying(_conditions(entry) | _unswept_training(entry) for entry in group)
+        if differing:
+            warnings.append(_warning(f"The runs on {data}", differing))
+    across = varying(entry["protocol"] for entry in entries)
+    if not warnings and (across := {n: across[n] for n in ("scenario", "edges") if n in across}):
+        warnings.append(_warning("The data sets", across))
+    return warnings
+
+
+def _warning(subject: str, differing: Mapping[str, list[str]]) -> str:
+    listed = "; ".join(f"{name}: {' and '.join(values)}" for name, values in differing.items())
+    return f"{subject} have different protocols ({listed}), so not all figures are comparable."
