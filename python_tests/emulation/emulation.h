@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstring>
 #include <functional>
+#include <utility>
 
 #include "common/kernel.h"
 
@@ -88,18 +89,26 @@ T atomicAdd(T* to, std::type_identity_t<T> value) {
 }
 template <Word T>
 T atomicMin(T* to, std::type_identity_t<T> value) {
-  const T old = *to;
-  *to = std::min(old, value);
-  return old;
+  return std::exchange(*to, std::min(*to, value));
+}
+template <Word T>
+T atomicOr(T* to, std::type_identity_t<T> value) {
+  return std::exchange(*to, *to | value);
 }
 
-using std::exp, std::log, std::sqrt, std::fabs, std::fma, std::max, std::min;
+using std::exp, std::exp2, std::log, std::sqrt, std::fabs, std::fma, std::max, std::min;
 template <class T>
 T __ldg(const T* from) {
   return *from;
 }
 inline int __popc(unsigned x) { return std::popcount(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
+template <std::floating_point T>
+T rsqrt(T x) {
+  return 1 / std::sqrt(x);
+}
 inline float __uint_as_float(unsigned x) { return std::bit_cast<float>(x); }
 inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
 
