@@ -4,6 +4,8 @@
 
 #include <cmath>
 #include <cstring>
+#include <new>
+#include <utility>
 
 #if defined(__SSE2__)
 #include <immintrin.h>
@@ -110,5 +112,64 @@ CGL_INLINE V square_root(V v) {
   for (size_t i = 0; i < sizeof(V) / sizeof(v[0]); ++i) root[i] = std::sqrt(v[i]);
   return root;
 }
+
+// e^x for x <= 0, to about an ulp; zero below the least normal number.
+CGL_INLINE Vec<float> exponential(Vec<float> x) {
+  constexpr float kRound = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+  const Vec<float> shifted = x * 1.44269504f + kRound, n = shifted - kRound;
+  const Vec<float> r = x - n * 0.693359375f + n * 2.12194440e-4f;  // x - n ln 2, in two parts
+  Vec<float> series = splat(1.f / 5040);
+  for (float term : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) {
+    series = series * r + term;
+  }
+  const auto power = Vec<float>((Vec<uint32_t>(shifted) + 127) << 23);
+  return x < -87.f ? Vec<float>{} : series * power;
+}
+
+// ln x for normal x > 0, to a few ulps, as e ln 2 + 2 atanh((m - 1) / (m + 1)) with x = m 2^e.
+CGL_INLINE Vec<float> logarithm(Vec<float> x) {
+  const Vec<int32_t> e = Vec<int32_t>(Vec<uint32_t>(x) - 0x3f3504f3) >> 23;  // m >= sqrt(1/2)
+  const auto m = Vec<float>(Vec<uint32_t>(x) - (Vec<uint32_t>(e) << 23));
+  const Vec<float> s = (m - 1) / (m + 1);
+  Vec<float> series = splat(2.f / 9);
+  for (float term : {2.f / 7, 2.f / 5, 2.f / 3, 2.f}) series = series * (s * s) + term;
+  return x == x ? __builtin_convertvector(e, Vec<float>) * 0.693147181f + s * series : x;
+}
+
+CGL_INLINE Vec<double> exponential(Vec<double> x) {
+  for (int i = 0; i < kLanes<double>; ++i) x[i] = std::exp(x[i]);
+  return x;
+}
+
+CGL_INLINE Vec<double> logarithm(Vec<double> x) {
+  for (int i = 0; i < kLanes<double>; ++i) x[i] = std::log(x[i]);
+  return x;
+}
+
+// While one lives, its thread takes denormal numbers for zero: x86 chips can spend a hundred cycles
+// on each.
+struct FlushDenormals {
+#if defined(__SSE2__)
+  const unsigned before = _mm_getcsr();
+  FlushDenormals() { _mm_setcsr(before | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON); }
+  ~FlushDenormals() { _mm_setcsr(before); }
+#else
+  FlushDenormals() {}
+#endif
+};
+
+// Uninitialised working memory that starts on a cache line.
+template <class T>
+class Scratch {
+ public:
+  explicit Scratch(int64_t count) : data_(::operator new(count * sizeof(T), kLine)) {}
+  Scratch(Scratch&& other) noexcept : data_(std::exchange(other.data_, nullptr)) {}
+  ~Scratch() { ::operator delete(data_, kLine); }
+  T* get() const { return static_cast<T*>(data_); }
+
+ private:
+  static constexpr std::align_val_t kLine{64};
+  void* data_;
+};
 
 }  // namespace cgl::CGL_BACKEND

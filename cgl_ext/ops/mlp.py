@@ -1,0 +1,112 @@
+"""Dense layers on a constant input: fused kernels on the CPU, the library's product on a GPU."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from cgl_ext import _C
+from cgl_ext._native import empty
+from cgl_ext._settings import require
+
+# Below this many outputs most of the kernel's lanes would idle, and torch's product is faster.
+_LEAST_OUTPUTS = 32
+
+
+def mlp(x: Tensor, w1: Tensor, b1: Tensor | None, w2: Tensor) -> Tensor:
+    """Return `relu(x @ w1 + b1) @ w2` for constant `x`, differentiable to any order."""
+    require(not x.requires_grad, "x must be a constant: detach it")
+    if not x.is_cpu:
+        return (x @ w1 if b1 is None else torch.addmm(b1, x, w1)).relu_() @ w2
+    x = x.contiguous()
+    if not torch.is_grad_enabled():
+        return _forward(_Pass(x, None, None), w1, b1, w2)
+    return _Mlp.apply(_Pass(x, None, _hidden_layer(x, w2)), w1, b1, w2, True)
+
+
+def linear(x: Tensor, w: Tensor) -> Tensor:
+    """Return `x @ w` for constant `x`, differentiable to any order."""
+    require(not x.requires_grad, "x must be a constant: detach it")
+    if not x.is_cpu or w.shape[-1] < _LEAST_OUTPUTS:
+        return x @ w
+    return _Linear.apply(w, x.contiguous(), False)
+
+
+class _Pass(NamedTuple):
+    """The constants of one evaluation. A `gate` lets units through in place of the ReLU."""
+
+    x: Tensor
+    gate: Tensor | None
+    hidden: Tensor | None
+
+
+def _hidden_layer(x: Tensor, w2: Tensor) -> Tensor:
+    return empty((_C.mlp_hidden_size(x.shape[0], w2.shape[0]),), dtype=x.dtype, device=x.device)
+
+
+def _forward(state: _Pass, w1: Tensor | None, b1: Tensor | None, w2: Tensor) -> Tensor:
+    x, gate, hidden = state
+    out = empty((x.shape[0], w2.shape[-1]), dtype=x.dtype, device=x.device)
+    w1 = None if w1 is None else w1.contiguous()
+    b1 = None if b1 is None else b1.contiguous()
+    _C.mlp_forward(x, w1, b1, w2.contiguous(), gate, hidden, out)
+    return out
+
+
+class _Mlp(torch.autograd.Function):
+    """Both layers. With `fill` the hidden layer is computed; otherwise `state` already has it."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, state: _Pass, w1: Tensor, b1: Tensor | None, w2: Tensor, fill: bool
+    ) -> Tensor:
+        x, gate, hidden = state
+        ctx.save_for_backward(x, hidden if gate is None else gate, hidden, w1, b1, w2)
+        return _forward(state, w1 if fill else None, b1, w2)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        x, gate, hidden, w1, b1, w2 = ctx.saved_tensors
+        of_w1, of_b1, of_w2 = _MlpGradient.apply(_Pass(x, gate, hidden), w1, b1, w2, upstream)
+        return None, of_w1, None if b1 is None else of_b1, of_w2, None
+
+
+class _MlpGradient(torch.autograd.Function):
+    """The gradients of w1, b1 and w2.
+
+    Once the gate is fixed, the output is linear in each layer's weights, so the derivatives of the
+    gradients are these same two functions, with a direction in place of the weights.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, state: _Pass, w1: Tensor, b1: Tensor | None, w2: Tensor, upstream: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        x, gate, hidden = state
+        ctx.save_for_backward(x, gate, hidden, w1, b1, w2, upstream)
+        out = x.new_empty(w1.shape), x.new_empty(w2.shape[0]), x.new_empty(w2.shape)
+        _C.mlp_backward(x, w2.contiguous(), gate, hidden, upstream.contiguous(), *out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, u1: Tensor, ub: Tensor, u2: Tensor) -> tuple[Tensor | None, ...]:
+        x, gate, hidden, w1, b1, w2, upstream = ctx.saved_tensors
+        moved = _Pass(x, gate, _hidden_layer(x, w2))
+        through_first = _Mlp.apply(moved, u1, ub, w2, True)
+        through_second = _Mlp.apply(_Pass(x, gate, hidden), w1, b1, u2, False)
+        of_w1, of_b1, of_w2 = _MlpGradient.apply(moved, u1, ub, u2, upstream)
+        return None, of_w1, None if b1 is None else of_b1, of_w2, through_first + through_second
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, w: Tensor, x: Tensor, transposed: bool) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.transposed = transposed
+        out = empty((x.shape[transposed], w.shape[-1]), dtype=x.dtype, device=x.device)
+        (_C.linear_backward if transposed else _C.linear_forward)(x, w.contiguous(), out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        return _Linear.apply(upstream, *ctx.saved_tensors, not ctx.transposed), None, None

@@ -1,0 +1,4 @@
+// One pass, a weight a thread.
+#include "common/elementwise_cuda.h"
+
+#include "adam/rules.h"

@@ -1,0 +1,17 @@
+// loss = the sum over rows i of weights[i] * (logsumexp(logits[i]) - logits[i, targets[i]]).
+//
+// logits    [n, c], float32 or float64; every tensor is contiguous
+// targets   int64 [n]; one outside the row or its mask counts as a logit of minus infinity
+// weights   [n]
+// mask      bool [n, c], true for the columns that take part; or None for all
+// loss      [], written
+// gradient  [n, c], written with the derivative by the logits; or None
+// partials  workspace: float64 [k] for any k > 0
+#pragma once
+
+#include "common/kernel.h"
+
+CGL_KERNEL(void, cross_entropy,
+           (const Context& ctx, const Tensor& logits, const Tensor& targets, const Tensor& weights,
+            const Tensor& mask, const Tensor& loss, const Tensor& gradient,
+            const Tensor& partials));

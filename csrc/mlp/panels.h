@@ -1,0 +1,152 @@
+// Matrices cut into panels as wide as the register tile, and the products that use them.
+#pragma once
+
+#include <algorithm>
+
+#include "common/gemm_tile.h"
+#include "common/kernel.h"
+
+namespace cgl::CGL_BACKEND {
+
+template <class T>
+inline constexpr int64_t kPanel = kTileVectors * kLanes<T>;
+
+// Rows worked on together: one panel of them stays in the first-level cache.
+inline constexpr int64_t kBandRows = 16 * kTileRows;
+
+// A [rows, width] matrix stored as [panel][row][kPanel], with zeros after its last column.
+template <class T>
+struct Panels {
+  T* data;
+  int64_t rows, width;
+
+  int64_t count() const { return ceil_div(width, kPanel<T>); }
+  int64_t size() const { return count() * rows * kPanel<T>; }
+  T* at(int64_t panel, int64_t row = 0) const { return data + (panel * rows + row) * kPanel<T>; }
+  Panels from_row(int64_t row) const { return {data ? at(0, row) : nullptr, rows, width}; }
+  T& element(int64_t row, int64_t column) const {
+    return at(column / kPanel<T>, row)[column % kPanel<T>];
+  }
+};
+
+// Panels that own their memory.
+template <class T>
+struct OwnPanels : Panels<T> {
+  Scratch<T> memory;
+  OwnPanels(int64_t rows, int64_t width) : Panels<T>{nullptr, rows, width}, memory(this->size()) {
+    this->data = memory.get();
+  }
+};
+
+// How many lanes of the vector at `column` lie inside a row of `width`.
+template <class T>
+CGL_INLINE int lanes_inside(int64_t column, int64_t width) {
+  return int(std::clamp<int64_t>(width - column, 0, kLanes<T>));
+}
+
+// Copies one panel of a row-major [rows, width] matrix.
+template <class T>
+void pack_panel(const T* matrix, int64_t rows, int64_t width, int64_t panel, T* to) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int v = 0; v < kTileVectors; ++v, to += kLanes<T>) {
+      const int64_t column = panel * kPanel<T> + v * kLanes<T>;
+      const int count = lanes_inside<T>(column, width);
+      store(to, count ? load(matrix + row * width + column, count) : Vec<T>{});
+    }
+  }
+}
+
+// Stores the part of a vector that lies inside a row of `width`.
+template <class T>
+CGL_INLINE void store_inside(T* row, int64_t column, int64_t width, Vec<T> v) {
+  const int count = lanes_inside<T>(column, width);
+  if (count == kLanes<T>) {
+    store(row + column, v);
+  } else if (count > 0) {
+    store(row + column, v, count);
+  }
+}
+
+// Calls body.operator()<Size>(first) for groups of Most, 2 or 1 items that cover 0 to count - 1.
+template <int Most, class Body>
+CGL_INLINE void for_groups(int64_t count, Body&& body) {
+  int64_t first = 0;
+  for (; first + Most <= count; first += Most) body.template operator()<Most>(first);
+  for (; first + 2 <= count; first += 2) body.template operator()<2>(first);
+  if (first < count) body.template operator()<1>(first);
+}
+
+// The left side of a product: element (i, k) is data[i * row + k * step].
+template <class T>
+struct Left {
+  const T* data;
+  int64_t row, step;
+};
+
+// Memory that a later product will want, fetched a little before each tile of this one.
+struct Upcoming {
+  const void* data = nullptr;
+  int64_t bytes = 0;
+};
+
+// Calls finish(i, column, vector) with each vector of left [rows, depth] @ panel [depth, kPanel].
+template <class T, class Finish>
+void multiply_panel(Left<T> left, int64_t rows, const T* panel, int64_t depth, Upcoming next,
+                    Finish finish) {
+  const int64_t share = round_up(ceil_div(next.bytes, std::max<int64_t>(rows / kTileRows, 1)), 64);
+  int64_t fetched = 0;
+  for_groups<kTileRows>(rows, [&]<int Rows>(int64_t first) {
+    for (const int64_t end = std::min(fetched + share, next.bytes); fetched < end; fetched += 64) {
+      __builtin_prefetch(static_cast<const char*>(next.data) + fetched, 0, 2);
+    }
+    Vec<T> sums[Rows][kTileVectors] = {};
+    gemm_tile<T>(sums, left.data + first * left.row, left.row, left.step, panel, kPanel<T>, depth);
+#pragma GCC unroll 8
+    for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 8
+      for (int v = 0; v < kTileVectors; ++v) finish(first + r, v * kLanes<T>, sums[r][v]);
+    }
+  });
+}
+
+// Adds left [rows, depth] @ panel [depth, kPanel] to sums, or replaces them if they are `fresh`.
+template <class T>
+void add_product(Left<T> left, int64_t rows, const T* panel, int64_t depth, T* sums, bool fresh,
+                 Upcoming next = {}) {
+  multiply_panel(left, rows, panel, depth, next, [=](int64_t i, int column, Vec<T> v) {
+    T* to = sums + i * kPanel<T> + column;
+    store(to, fresh ? v : v + load(to));
+  });
+}
+
+// out [rows, c] = left [rows, width] @ right [c, width].T. The sums run along the width, so that no
+// lane idles however few the c columns are.
+template <class T>
+void multiply_rows(Panels<const T> left, int64_t rows, Panels<T> right, T* out) {
+  for_groups<kTileRows>(rows, [&]<int Rows>(int64_t row) {
+    for_groups<kTileVectors>(right.rows, [&]<int Columns>(int64_t column) {
+      Vec<T> sums[Rows][Columns] = {};
+      for (int64_t panel = 0; panel < left.count(); ++panel) {
+        const T *a = left.at(panel, row), *b = right.at(panel, column);
+#pragma GCC unroll 1
+        for (int k = 0; k < kPanel<T>; k += kLanes<T>) {
+#pragma GCC unroll 8
+          for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 8
+            for (int c = 0; c < Columns; ++c) {
+              sums[r][c] += load(a + r * kPanel<T> + k) * load(b + c * kPanel<T> + k);
+            }
+          }
+        }
+      }
+#pragma GCC unroll 8
+      for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 8
+        for (int c = 0; c < Columns; ++c)
+          out[(row + r) * right.rows + column + c] = sum(sums[r][c]);
+      }
+    });
+  });
+}
+
+}  // namespace cgl::CGL_BACKEND

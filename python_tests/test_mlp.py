@@ -1,0 +1,102 @@
+from functools import partial
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from step_checks import (
+    assert_near,
+    assert_same_bits_on_any_threads,
+    assert_twice_differentiable,
+    both_dtypes,
+    with_gradients,
+)
+
+from cgl_ext.ops.mlp import linear, mlp
+from cgl_ext.reference import mlp as reference
+
+# rows, inputs, hidden units, outputs
+SHAPES = [(0, 3, 40, 2), (4, 0, 40, 2), (1, 1, 1, 1), (203, 33, 256, 7), (2150, 9, 70, 41)]
+
+
+def sample(n, d, h, c, device, dtype=torch.float32):
+    """Strided multiples of 1/8, whose first layer is exact: no rounding flips a ReLU."""
+    draws = (torch.randn(shape) for shape in ((d, n), (h, d), (h,), (c, h)))
+    return [((8 * draw).round() / 8).to(device, dtype).t() for draw in draws]
+
+
+def check(x, *weights):
+    expected = with_gradients(partial(reference.mlp, x.double()), *(w.double() for w in weights))
+    assert_near(with_gradients(partial(mlp, x), *weights), expected)
+    with torch.no_grad():
+        assert_near(mlp(x, *weights), expected[0])
+
+
+@both_dtypes
+@pytest.mark.parametrize("shape", SHAPES)
+def test_matches_the_reference(device, dtype, shape):
+    check(*sample(*shape, device, dtype))
+
+
+@given(st.integers(1, 110), st.integers(1, 20), st.integers(1, 140), st.integers(1, 20))
+def test_random_shapes(device, n, d, h, c):
+    check(*sample(n, d, h, c, device))
+
+
+@both_dtypes
+@pytest.mark.parametrize("shape", SHAPES)
+def test_linear_matches_the_plain_product(device, dtype, shape):
+    x, w, _, _ = sample(*shape, device, dtype)
+    expected = with_gradients(x.double().matmul, w.double())
+    assert_near(with_gradients(partial(linear, x), w), expected)
+
+
+def test_is_twice_differentiable(device):
+    x, w1, b1, w2 = sample(7, 3, 33, 2, device, torch.float64)
+    w1 = w1 + 0.01 * torch.rand_like(w1)  # away from the ReLU's corner
+    assert_twice_differentiable(partial(mlp, x), w1, b1 + 0.001, w2)
+    assert_twice_differentiable(partial(linear, x), w1)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_third_derivatives_match_the_reference(device, bias):
+    x, w1, b1, w2 = sample(20, 5, 70, 3, device, torch.float64)
+
+    def derivatives(function):
+        weights = [w.detach().requires_grad_() for w in (w1, w2, b1)[: 2 + bias]]
+        out = [function(x, weights[0], weights[2] if bias else None, weights[1])]
+        for _ in range(3):
+            total = sum((part / 50).sin().sum() for part in out)
+            out = torch.autograd.grad(total, weights, create_graph=True)
+        return out
+
+    assert_near(derivatives(mlp), derivatives(reference.mlp))
+
+
+def test_nan_passes_the_relu(device):
+    x, *weights = sample(3, 2, 5, 2, device)
+    x[1, 0] = torch.nan
+    assert mlp(x, *weights).isnan().any(1).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("rows", [301, 4200])
+def test_bits_do_not_depend_on_threads(real_device, rows):
+    x, *weights = map(torch.randn_like, sample(rows, 30, 200, 5, real_device))
+    assert_same_bits_on_any_threads(
+        lambda: (
+            with_gradients(partial(mlp, x), *weights),
+            with_gradients(partial(linear, x), weights[0]),
+        )
+    )
+
+
+def test_refuses_mismatched_arguments():
+    x, w1, b1, w2 = sample(4, 3, 40, 2, "cpu")
+    with pytest.raises(ValueError, match=r"w1 must have shape \[3, 40\], got \[2, 40\]"):
+        mlp(x, w1[1:], b1, w2)
+    with pytest.raises(ValueError, match=r"b1 must have shape \[40\]"):
+        mlp(x, w1, b1[1:], w2)
+    with pytest.raises(ValueError, match=r"w must have shape \[3, 40\]"):
+        linear(x, w1[1:])
+    with pytest.raises(ValueError, match="x must be a constant"):
+        mlp(x.requires_grad_(), w1, b1, w2)

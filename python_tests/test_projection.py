@@ -1,0 +1,74 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cgl_ext.ops.projection import gem_coefficients
+from cgl_ext.reference import projection as reference
+
+RIDGE = 1e-3
+
+
+def check(old, new, margin):
+    problem = (old @ old.T, old @ new, margin, RIDGE)
+    expected = reference.gem_coefficients(*problem)
+    torch.testing.assert_close(gem_coefficients(*problem), expected, rtol=1e-6, atol=1e-6)
+
+
+@given(st.integers(1, 12), st.integers(1, 15), st.sampled_from([0, 0.05, 0.5]), st.integers(0, 99))
+def test_matches_the_reference(device, tasks, width, margin, seed):
+    torch.manual_seed(seed)
+    gradients = torch.randn(tasks + 1, width, dtype=torch.float64, device=device)
+    check(gradients[1:], 10 * gradients[0], margin)
+
+
+@pytest.mark.parametrize("width", [40, 1000])
+def test_hundreds_of_tasks(real_device, width):
+    gradients = torch.randn(301, width, dtype=torch.float64, device=real_device)
+    check(gradients[1:], 100 * gradients[0], 0.5)
+
+
+def test_more_tasks_than_a_warp_has_lanes(device):
+    gradients = torch.randn(41, 30, dtype=torch.float64, device=device)
+    check(gradients[1:], 50 * gradients[0], 0.05)
+
+
+@pytest.mark.parametrize("products", [[], [0.0], [1.0, 0.0, 2.0]])
+def test_is_zero_when_nothing_is_opposed(device, products):
+    products = torch.tensor(products, device=device)
+    gram = torch.eye(len(products), device=device)
+    assert gem_coefficients(gram, products, 0.5, RIDGE).tolist() == [0] * len(products)
+
+
+def degenerate(device, dtype):
+    a, b, other = torch.randn(3, 50, dtype=dtype, device=device)
+    return torch.stack([a, a, -a, 0 * a, b, 3 * b, b - a]), other - 9 * b - 5 * a
+
+
+def test_zero_repeated_and_opposite_gradients(device):
+    check(*degenerate(device, torch.float64), 0.5)
+
+
+@pytest.mark.parametrize("ridge", [RIDGE, 0])
+@pytest.mark.parametrize("size", [1e-10, 1, 1e3, 1e12])
+def test_projects_when_rounding_swamps_the_ridge(device, size, ridge):
+    for _ in range(10):
+        old, new = (size * part for part in degenerate(device, torch.float32))
+        coefficients = gem_coefficients(old @ old.T, old @ new, 0.5, ridge)
+        assert coefficients.isfinite().all() and (coefficients >= 0.5).all()
+        projected = new + coefficients @ old.double()
+        assert projected.norm() < 1.5 * new.norm()
+        if size >= 1:
+            assert (old.double() @ projected).min() > -1e-3 * (old @ new).abs().max()
+
+
+def test_ends_on_nan(device):
+    gram = torch.full((3, 3), torch.nan, device=device)
+    assert gem_coefficients(gram, -torch.ones(3, device=device), 0.5, RIDGE).tolist() == [0.5] * 3
+
+
+def test_refuses_mismatched_arguments():
+    with pytest.raises(ValueError, match=r"gram must have shape \[2, 2\], got \[3, 3\]"):
+        gem_coefficients(torch.eye(3), torch.ones(2), 0.5, RIDGE)
+    with pytest.raises(ValueError, match="ridge at least 0"):
+        gem_coefficients(torch.eye(2), torch.ones(2), 0.5, -1)
