@@ -6,6 +6,7 @@ The reader of users' own batches is `cgl_ext.data.batch`, kept apart because it 
 from cgl_ext.data.dataset import Dataset, Features
 from cgl_ext.data.generator import generate
 from cgl_ext.data.load import load_dataset
+from cgl_ext.data.options import FileOptions
 from cgl_ext.data.protocol import Protocol
 from cgl_ext.data.stream import Arrival, Split, Stream, cut_tasks
 
@@ -13,6 +14,7 @@ __all__ = [
     "Arrival",
     "Dataset",
     "Features",
+    "FileOptions",
     "Protocol",
     "Split",
     "Stream",

@@ -25,6 +25,7 @@ class Dataset:
         time: `[nodes]` int64 or float64 times of arrival, for the `time` scenario.
         directed: False if each listed edge stands for both of its directions.
         class_names: The text of labels 0, 1, ... where the source had text.
+        notes: What its reader wants the user told, such as a column that was not used.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Dataset:
     time: Tensor | None = None
     directed: bool = False
     class_names: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         x = as_features(self.x)

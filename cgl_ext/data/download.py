@@ -86,7 +86,7 @@ def _extract(path: Path, files: tuple[str, ...]) -> None:
         members = {PurePosixPath(member).name: member for member in archive.namelist()}
         for file in files:
             if file not in members:
-                raise ValueError(f"it holds no {file}")
+                raise ValueError(f"it is cut short, or holds no {file}")
             with archive.open(members[file]) as packed, path.with_name(file).open("wb") as out:
                 shutil.copyfileobj(packed, out)
                 out.flush()

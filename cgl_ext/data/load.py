@@ -17,13 +17,16 @@ from cgl_ext.data.generator import generate
 from cgl_ext.data.npz import REDDIT_FILES, read_csr_npz, read_reddit
 from cgl_ext.data.objects import from_object
 from cgl_ext.data.ogb_raw import OGB_FILES, read_ogb
+from cgl_ext.data.options import FileOptions, PathLike
 from cgl_ext.data.planetoid import read_planetoid
-
-PathLike = str | os.PathLike[str]
 
 
 def load_dataset(
-    source: Any = None, root: PathLike | None = None, *, time: PathLike | None = None
+    source: Any = None,
+    root: PathLike | None = None,
+    *,
+    time: PathLike | None = None,
+    options: FileOptions | None = None,
 ) -> Dataset:
     """Load a data set.
 
@@ -34,6 +37,7 @@ def load_dataset(
             written there.
         time: A `.npy` file with each node's time. By default `NAME_node_year.npy` is taken, if it
             lies beside the data or in `root`.
+        options: Column names and spellings, for a folder of your own tables.
     """
     root = root or os.environ.get("CGL_DATA_ROOT")
     folders = [Path(root).expanduser()] if root else []
@@ -41,7 +45,7 @@ def load_dataset(
         dataset = generate()
     elif isinstance(source, str | os.PathLike):
         path, name = _locate(source, folders[0] if folders else None)
-        dataset = _read(path)
+        dataset = _read(path, options)
         dataset = replace(dataset, name=name) if name else dataset
         if time is None and dataset.time is None:
             beside = (*path.resolve().parents[:2], *folders)
@@ -114,10 +118,13 @@ def _data_files(folder: Path) -> list[Path]:
     return []
 
 
-def _read(path: Path) -> Dataset:
+def _read(path: Path, options: FileOptions | None) -> Dataset:
     if path.is_dir():
         found = _data_files(path)
-        require(bool(found), f"{path} holds no data set")
+        if not found:
+            from cgl_ext.data.batch.folder import read_folder
+
+            return read_folder(path, options)
         require(
             len(found) == 1,
             f"{path} holds several data sets; give one of {', '.join(map(str, found))}",

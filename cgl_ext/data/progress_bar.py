@@ -16,7 +16,8 @@ class _Bar:
         self._progress.update(self._task, advance=size, total=self.total or None)
 
     def reset(self) -> None:
-        self._progress.update(self._task, completed=0)
+        if self.total:  # pooch now adds the total, which is 0 if the server gave none
+            self._progress.update(self._task, completed=0)
 
     def close(self) -> None:
         self._progress.refresh()

@@ -26,7 +26,7 @@ class Schedule:
 
 def make_schedule(dataset: Dataset, protocol: Protocol, seed: int) -> Schedule:
     """Assign tasks and roles. A seed gives the same roles for any class order and edge policy."""
-    notes: list[str] = []
+    notes = list(dataset.notes)
     classes, column = _usable_classes(dataset, notes)
     labelled = np.flatnonzero(column >= 0)
     split_rng, order_rng = map(np.random.default_rng, np.random.SeedSequence(seed).spawn(2))
