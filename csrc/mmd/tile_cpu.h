@@ -1,0 +1,167 @@
+// One tile of pairs: their distances, their share of the value, and their pull on both ranges.
+#pragma once
+
+#include <array>
+#include <limits>
+
+#include "common/distance_cpu.h"
+#include "mmd/mmd.h"
+
+namespace cgl::CGL_BACKEND {
+
+inline constexpr int64_t kTile = 128;
+
+// 2^t for t <= 0, and 0 where that is not a normal number.
+template <class T>
+CGL_INLINE Vec<T> power_of_two(Vec<T> t) {
+  constexpr int kMantissa = std::numeric_limits<T>::digits - 1;
+  constexpr T kBias = std::numeric_limits<T>::max_exponent - 1;
+  constexpr T kShifter = T(3ull << (kMantissa - 1)) + kBias;  // leaves round(t) in the last bits
+  constexpr auto kTaylor = [] {
+    std::array<T, sizeof(T) == 4 ? 7 : 14> terms{};
+    double term = 1;
+    for (size_t k = 0; k < terms.size(); term *= 0.6931471805599453 / ++k) terms[k] = T(term);
+    return terms;
+  }();
+  t = t > -kBias ? t : splat(-kBias);
+  const Vec<T> shifted = t + kShifter, fraction = t - (shifted - kShifter);
+  Vec<T> series = splat(kTaylor.back());
+#pragma GCC unroll 16
+  for (int k = kTaylor.size() - 2; k >= 0; --k) series = series * fraction + kTaylor[k];
+  return series *
+         Vec<T>(Vec<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>(shifted) << kMantissa);
+}
+
+// Rows cut into slices of kGroup columns, [slices, points, kGroup]: a tile's slice stays in L1.
+template <class T>
+struct Slices {
+  T* data;
+  int64_t points;
+
+  T* at(int64_t point, int64_t column) const {
+    const int64_t lane = column & (kGroup<T> - 1);
+    return data + (column - lane) * points + point * kGroup<T> + lane;
+  }
+};
+
+template <class T>
+struct Tile {
+  const Points<T>& points;
+  const Bandwidths<T>& kernel;
+  const T* weights;  // 0 for padding
+  Slices<T> coordinates, field;
+
+  // Returns the sum of w_i w_j K_ij, and adds to the field of `rows`, of both ranges or of neither.
+  template <int Sides>
+  double run(Range rows, Range columns) const {
+    alignas(64) T on_rows[kTile * kTile], on_columns[Sides == 2 ? kTile * kTile : 1];
+    bool near = rows.begin == columns.begin;
+    double total = 0;
+    for (int64_t i = rows.begin; i < rows.end; i += kStrip<T>) {
+      // Near pairs come in clusters, so after the first the rest of the tile skips the product.
+      const Range strip{i, i + kStrip<T>};
+      const int64_t offset = (i - rows.begin) * kTile;
+      if (!near) {
+        squared_distances<Form::product>(points, strip, columns, on_rows + offset, kTile);
+        near = any_near(strip, columns, on_rows + offset);
+      }
+      if (near) {
+        squared_distances<Form::difference>(points, strip, columns, on_rows + offset, kTile);
+      }
+      total += weigh<Sides>(strip, columns, on_rows + offset, on_columns + (Sides == 2) * offset);
+    }
+    if constexpr (Sides > 0) pull<Sides>(rows, columns, on_rows, on_columns);
+    return total;
+  }
+
+ private:
+  bool any_near(Range strip, Range columns, const T* squared) const {
+    auto far = Vec<T>{} == 0;
+    for (int64_t i = strip.begin; i < strip.end; ++i, squared += kTile) {
+      for (int64_t j = 0; j < columns.size(); j += kLanes<T>) {
+        const Vec<T> norms = load(points.norms + columns.begin + j) + points.norms[i];
+        far &= load(squared + j) > norms * T(kNear);  // false too where a norm overflowed
+      }
+    }
+    return sum(far) != -kLanes<T>;
+  }
+
+  // Sums a strip's kernel values, and turns its squared distances into w_j pull_ij, in place, and
+  // w_i pull_ij. The strip's rows go together, which gives the exponentials independent chains.
+  template <int Sides>
+  double weigh(Range strip, Range columns, T* on_rows, T* on_columns) const {
+    constexpr int kRows = kStrip<T> / 2;
+    typename VectorOf<double, kLanes<T>>::type total{};
+    for (int64_t j = 0; j < columns.size(); j += kLanes<T>) {
+      const Vec<T> column_weights = load(weights + columns.begin + j);
+      Vec<T> weighted{};
+      for (int first = 0; first < kStrip<T>; first += kRows) {
+        Vec<T> u[kRows], value[kRows] = {}, slope[kRows] = {};
+#pragma GCC unroll 4
+        for (int r = 0; r < kRows; ++r) {
+          u[r] = load(on_rows + (first + r) * kTile + j);
+          if (kernel.laplacian) u[r] = square_root(u[r]);
+        }
+        for (int a = 0; a < kernel.count; ++a) {
+#pragma GCC unroll 4
+          for (int r = 0; r < kRows; ++r) {
+            const Vec<T> term = power_of_two<T>(u[r] * kernel.rates[a]);
+            value[r] += term;
+            slope[r] += term * kernel.alphas[a];
+          }
+        }
+#pragma GCC unroll 4
+        for (int r = 0; r < kRows; ++r) {
+          const T row_weight = weights[strip.begin + first + r];
+          const int64_t at = (first + r) * kTile + j;
+          weighted += value[r] * row_weight;
+          if (Sides > 0 && kernel.laplacian) slope[r] = u[r] > 0 ? slope[r] / u[r] : Vec<T>{};
+          if (Sides > 0) store(on_rows + at, slope[r] * column_weights);
+          if (Sides > 1) store(on_columns + at, slope[r] * row_weight);
+        }
+      }
+      total += __builtin_convertvector(weighted * column_weights, decltype(total));
+    }
+    return sum(total);
+  }
+
+  // A few rows' coordinates and sums stay in registers while the columns stream past. Each
+  // difference serves both of its points, so near pairs lose no digits and cost nothing extra.
+  template <int Sides>
+  void pull(Range rows, Range columns, const T* on_rows, const T* on_columns) const {
+    constexpr int kRows = kRegisters / 8, L = kLanes<T>;
+    for (int64_t k = 0; k < points.width; k += kGroup<T>) {
+      for (int64_t i = rows.begin; i < rows.end; i += kRows) {
+        const T *row = coordinates.at(i, k), *column = coordinates.at(columns.begin, k);
+        T *row_field = field.at(i, k), *column_field = field.at(columns.begin, k);
+        Vec<T> own[kRows][2], sums[kRows][2] = {};
+#pragma GCC unroll 8
+        for (int r = 0; r < 2 * kRows; ++r) own[r / 2][r % 2] = load(row + r * L);
+        const int64_t start = (i - rows.begin) * kTile;
+        for (int64_t j = start; j < start + columns.size(); ++j) {
+          const Vec<T> other[] = {load(column), load(column + L)};
+          Vec<T> back[2];
+          if constexpr (Sides == 2) back[0] = load(column_field), back[1] = load(column_field + L);
+#pragma GCC unroll 4
+          for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 2
+            for (int v = 0; v < 2; ++v) {
+              const Vec<T> difference = own[r][v] - other[v];
+              sums[r][v] += difference * on_rows[j + r * kTile];
+              if constexpr (Sides == 2) back[v] -= difference * on_columns[j + r * kTile];
+            }
+          }
+          if constexpr (Sides == 2) store(column_field, back[0]), store(column_field + L, back[1]);
+          column += kGroup<T>;
+          column_field += kGroup<T>;
+        }
+#pragma GCC unroll 8
+        for (int r = 0; r < 2 * kRows; ++r) {
+          store(row_field + r * L, load(row_field + r * L) + sums[r / 2][r % 2]);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace cgl::CGL_BACKEND
