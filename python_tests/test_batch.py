@@ -176,6 +176,7 @@ LONG = "node,feature,value\nNA,b,-3\n007,a,31\n7,a,45\n007,b,1200.5\n7,b,.25\nNA
         lambda: np.save("x.npy", np.asfortranarray(X)) or "x.npy",
         *map(save_sparse, ["csr", "csc", "coo"]),
         lambda: write("x.csv", LONG),
+        lambda: write("x.csv", LONG.replace("\n", ",remark\n")),
         lambda: write("x.csv", "id,label,a,b\nNA,1,18,-3\n007,0,31,1200.5\n7,1,45,0.25\n"),
     ],
 )
@@ -185,7 +186,7 @@ def test_features_in_their_own_file(save):
 
 
 def test_a_long_table_across_batches():
-    first = read(nodes="id\na\nb", features="id,feature\na,3\na,1")
+    first = read(nodes="id\na\nb", features="id,feature\na,3.0\na,1")
     assert dense(first.x).tolist() == [[0, 1, 0, 1], [0, 0, 0, 0]]
     known = Known.of(first.ids, first.feature_names)
     later = {"nodes": "id\nc", "features": "id,feature\nc,2\nc,9"}
@@ -228,6 +229,7 @@ REFUSED = {
     "nodes.csv, line 5: a quote is never closed": {"nodes": NODES + 'c,"spam,1,1\n'},
     "nodes.csv: the file is empty": {"nodes": "\n \n"},
     "nodes.csv: this is not utf-8 text": {"nodes": NODES.encode("utf-16")},
+    "line 5: this is a row of totals": {"nodes": NODES + "Total,,94,1197.75"},
     "features need a file of nodes": {"features": LONG},
     'features.csv, line 2: node "a" is not among': {
         "nodes": NODES,

@@ -61,6 +61,13 @@ def needed_column(table: Table, role: str, names: Sequence[str]) -> int:
     return column
 
 
+def note_unused(table: Table, columns: Sequence[int], notes: list[str]) -> None:
+    """Tell the user about columns that were read past."""
+    if columns:
+        names = listed([table.names[column] for column in columns])
+        notes.append(f"{table.path}: the column {names} is not used")
+
+
 def other_columns(table: Table, taken: Sequence[int | None], options: FileOptions) -> list[int]:
     """The named columns that have no role and are not to be ignored."""
     left_out = {

@@ -1,5 +1,6 @@
 """A batch's features from columns, an array or a long table, in the known order of columns."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,16 +15,18 @@ from cgl_ext.data.batch.columns import (
     header_with,
     names_for,
     needed_column,
+    note_unused,
     open_table,
     other_columns,
 )
 from cgl_ext.data.batch.known import Known, text_index
 from cgl_ext.data.batch.rows import first_conflict, positions_of, refuse_repeats
-from cgl_ext.data.batch.table import Table, Text, listed
+from cgl_ext.data.batch.table import Table, Text, listed, quoted
 from cgl_ext.data.dataset import Features, as_features
 from cgl_ext.data.errors import FileError, reading
 from cgl_ext.data.options import FileOptions
 
+_WHOLE_NUMBER = re.compile(r"^(\d+)[.,]0+$")
 Named = tuple[Features, tuple[str, ...]]
 
 
@@ -65,11 +68,15 @@ class FeatureReader:
         id_column = needed_column(table, "id", id_names)
         columns = other_columns(table, [id_column], self.options)
         feature = table.find(["feature", "feature_id"])
-        if feature is not None and len(columns) <= 2:
-            return self._from_long(table, id_column, feature, [c for c in columns if c != feature])
-        for role in ("label", "time"):  # the label must never become a feature
-            column = table.find(names_for(role, self.options))
-            columns = [other for other in columns if other != column]
+        rest, value = [column for column in columns if column != feature], table.find(["value"])
+        if feature is not None and (len(rest) <= 1 or value in rest):
+            values = [column for column in rest if column == value] or rest
+            note_unused(table, [column for column in rest if column not in values], self.notes)
+            return self._from_long(table, id_column, feature, values)
+        # The label must never become a feature.
+        roles = [table.find(names_for(role, self.options)) for role in ("label", "time")]
+        note_unused(table, [column for column in columns if column in roles], self.notes)
+        columns = [column for column in columns if column not in roles]
         table.load(columns)
         ids = table.text(id_column)
         refuse_repeats(ids)
@@ -100,7 +107,8 @@ class FeatureReader:
     def _from_long(self, table: Table, id_column: int, column: int, value: list[int]) -> Named:
         """One row for each entry that is not 0. Without a column of values, every entry is 1."""
         table.load(value)
-        rows, feature = self._rows(table.text(id_column)), table.text(column)
+        rows = self._rows(table.text(id_column))
+        feature = table.text(column).rewritten(lambda name: _WHOLE_NUMBER.sub(r"\1", name))
         values = table.numbers(value)[:, 0] if value else np.ones(table.rows, np.float32)
         names = self.known or _first_names(feature.values)
         if not names:
@@ -113,8 +121,8 @@ class FeatureReader:
         if conflict:
             earlier, row = conflict
             raise FileError(
-                f'{table.where(row)}: feature "{feature.cells[row]}" of node '
-                f'"{self.ids[rows[row]]}" has another value at {table.where(earlier)}'
+                f"{table.where(row)}: feature {quoted(feature.cells[row])} of node "
+                f"{quoted(self.ids[rows[row]])} has another value at {table.where(earlier)}"
             )
         columns = places[feature.codes]
         kept = kept[(columns[kept] >= 0) & (values[kept] != 0)]

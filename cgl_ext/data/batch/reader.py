@@ -13,6 +13,7 @@ from cgl_ext.data.batch.columns import (
     header_with,
     names_for,
     needed_column,
+    note_unused,
     open_table,
     open_with,
     other_columns,
@@ -20,8 +21,8 @@ from cgl_ext.data.batch.columns import (
 from cgl_ext.data.batch.delimited import DelimitedTable
 from cgl_ext.data.batch.features import FeatureReader
 from cgl_ext.data.batch.known import Known
-from cgl_ext.data.batch.rows import first_conflict, positions_of, refuse_repeats
-from cgl_ext.data.batch.table import Table, Text, header_key, listed
+from cgl_ext.data.batch.rows import first_conflict, positions_of, refuse_repeats, refuse_total
+from cgl_ext.data.batch.table import Table, Text, header_key, listed, quoted
 from cgl_ext.data.dataset import Features
 from cgl_ext.data.errors import FileError, reading
 from cgl_ext.data.limits import check_shape
@@ -99,7 +100,7 @@ def read_batch(
         table, columns = open_with(Path(edges), options, "source", "target")
         table.load(())
         ends = np.stack([positions_of(table.text(column), everyone, looked) for column in columns])
-        _note_unused(table, other_columns(table, columns, options), notes)
+        note_unused(table, other_columns(table, columns, options), notes)
 
     given = [(known.num_nodes + np.arange(len(new.ids)), new.labels)] if new.labels else []
     if labels is not None:
@@ -173,7 +174,9 @@ def _read_nodes(
     reader = FeatureReader(ids.values, known.feature_names, options, notes)
     x, names = reader.from_file(features) if features else reader.from_columns(table, columns)
     if features:
-        _note_unused(table, columns, notes)
+        note_unused(table, columns, notes)
+    else:
+        refuse_total(ids, x)
     return _Nodes(
         names,
         ids.values,
@@ -194,12 +197,6 @@ def _optional_column(
     return table.find(name for name in names if name.casefold() not in folded)
 
 
-def _note_unused(table: Table, columns: list[int], notes: list[str]) -> None:
-    if columns:
-        names = listed([table.names[column] for column in columns])
-        notes.append(f"{table.path}: the column {names} is not used")
-
-
 def _merge_labels(
     given: list[tuple[np.ndarray, Text]], notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray, Callable[[int], str]]:
@@ -216,8 +213,8 @@ def _merge_labels(
     if conflict:
         earlier, row = rows[list(conflict)]
         raise FileError(
-            f'{where(row)}: the label "{labels[row]}" differs from "{labels[earlier]}", which the '
-            f"same node has at {where(earlier)}"
+            f"{where(row)}: the label {quoted(labels[row])} differs from "
+            f"{quoted(labels[earlier])}, which the same node has at {where(earlier)}"
         )
     if odd := sorted({value for _, text in given for value in text.values} & {*_LOOKS_UNKNOWN}):
         notes.append(f"the label {listed(odd)} is a class; leave a label empty if it is unknown")

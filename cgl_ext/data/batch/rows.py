@@ -3,7 +3,8 @@
 import numpy as np
 
 from cgl_ext.data.batch.known import Known
-from cgl_ext.data.batch.table import Text
+from cgl_ext.data.batch.table import Text, quoted
+from cgl_ext.data.dataset import Features
 from cgl_ext.data.errors import FileError
 
 
@@ -20,9 +21,16 @@ def refuse_repeats(ids: Text) -> None:
         row = int((ids.codes != np.arange(len(ids.codes))).argmax())
         code = ids.codes[row]
         raise FileError(
-            f'{ids.where(row)}: the id "{ids.values[code]}" is repeated from '
+            f"{ids.where(row)}: the id {quoted(ids.values[code])} is repeated from "
             f"{ids.where(ids.first_row(code))}"
         )
+
+
+def refuse_total(ids: Text, x: Features) -> None:
+    """Raise if the last row is a spreadsheet's line of sums."""
+    named = len(ids.values) > 2 and ids.values[-1].lower().endswith(("total", "totals", "sum"))
+    if named and np.allclose(np.asarray(x[:-1].sum(0)), np.asarray(x[-1:].sum(0)), rtol=1e-3):
+        raise FileError(f"{ids.where(len(ids.codes) - 1)}: this is a row of totals; delete it")
 
 
 def first_conflict(

@@ -1,5 +1,6 @@
 """A table of any format: its columns by name, as text or as numbers, and where each row is."""
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -18,10 +19,15 @@ def header_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().removeprefix("#").strip().casefold())
 
 
+def quoted(text: str) -> str:
+    """A cell for a one-line message: in quotes, cut if long, its control characters escaped."""
+    return json.dumps(text if len(text) <= 80 else text[:77] + "...", ensure_ascii=False)
+
+
 def listed(names: Sequence[str] | np.ndarray) -> str:
     """The first few names in quotes, for a message."""
     more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-    return ", ".join(f'"{name[:60]}"' for name in names[:5]) + more
+    return ", ".join(map(quoted, names[:5])) + more
 
 
 @dataclass(frozen=True)
@@ -38,11 +44,15 @@ class Text:
         codes, values = pd.factorize(cells)
         if (codes < 0).any():
             codes, values = pd.factorize(np.where(codes < 0, "", cells))
-        trimmed = np.fromiter(map(str.strip, values), object, len(values))
-        if (trimmed != values).any():
-            merged, values = pd.factorize(trimmed)
-            codes = merged[codes]
-        return cls(codes, values, where)
+        return cls(codes, values, where).rewritten(str.strip)
+
+    def rewritten(self, change: Callable[[str], str]) -> "Text":
+        """The column with `change` applied to every cell."""
+        changed = np.fromiter(map(change, self.values), object, len(self.values))
+        if (changed == self.values).all():
+            return self
+        merged, values = pd.factorize(changed)
+        return Text(merged[self.codes], values, self.where)
 
     @property
     def cells(self) -> np.ndarray:
@@ -57,7 +67,7 @@ class Text:
         """Raise at the first row of the first value marked `wrong`, which fills the `{}`."""
         if wrong.any():
             code = int(wrong.argmax())
-            said = message.replace("{}", f'"{self.values[code]}"', 1)
+            said = message.replace("{}", quoted(self.values[code]), 1)
             raise FileError(f"{self.where(self.first_row(code))}: {said}")
 
 
@@ -116,7 +126,7 @@ class Table(ABC):
         if not finite.all():
             row, at = divmod(int(finite.argmin()), len(columns))
             name, cell = self.names[columns[at]], self._cells([columns[at]])[row, 0]
-            found = "is empty" if pd.isna(cell) else f'holds "{cell[:60]}"'
+            found = "is empty" if pd.isna(cell) else f"holds {quoted(cell)}"
             raise FileError(
                 f'{self.where(row)}: the column "{name}" {found}, but features must be finite '
                 f'numbers; correct it, or leave the column out with --ignore "{name}"'
