@@ -1,0 +1,54 @@
+// A stable, parallel counting sort of (row, column) pairs into rows.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "common/kernel.h"
+#include "grow/rows.h"
+
+namespace cgl::CGL_BACKEND {
+
+// Waking the other threads costs about as much as handling this many entries.
+inline constexpr int64_t kEntriesPerThread = 1 << 14;
+
+inline int threads_for(const Context& ctx, int64_t entries) {
+  return int(std::clamp<int64_t>(entries / kEntriesPerThread, 1, ctx.threads));
+}
+
+// visit(begin, end, emit) calls emit(row, column) for the pairs in that part of [0, items). Row i
+// lands from out.start[i] to ends[i], after reserved[i] free entries; out.length is not written.
+// Each part counts in an array of its own, so there are no more parts than pairs a row.
+template <class Visit>
+void bucket(const Context& ctx, int64_t items, const int32_t* reserved, Rows out, int64_t* ends,
+            Visit visit) {
+  const int64_t rows = out.count;
+  const int parts = int(std::min<int64_t>(threads_for(ctx, items), 1 + items / (rows + 1)));
+  std::vector<int64_t> others((parts - 1) * rows);
+  std::fill_n(ends, rows, 0);
+  const auto cursors = [&](int part) { return part == parts - 1 ? ends : &others[part * rows]; };
+
+#pragma omp parallel for num_threads(parts) schedule(static, 1)
+  for (int part = 0; part < parts; ++part) {
+    visit(items * part / parts, items * (part + 1) / parts,
+          [counts = cursors(part)](int64_t row, int32_t) { ++counts[row]; });
+  }
+  for (int64_t row = 0, next = 0; row < rows; ++row) {
+    out.start[row] = next;
+    if (reserved) next += reserved[row];
+    for (int part = 0; part < parts; ++part) {
+      int64_t& cursor = cursors(part)[row];
+      next += std::exchange(cursor, next);
+    }
+  }
+#pragma omp parallel for num_threads(parts) schedule(static, 1)
+  for (int part = 0; part < parts; ++part) {
+    visit(items * part / parts, items * (part + 1) / parts,
+          [next = cursors(part), columns = out.columns](int64_t row, int32_t column) {
+            columns[next[row]++] = column;
+          });
+  }
+}
+
+}  // namespace cgl::CGL_BACKEND
