@@ -1,0 +1,73 @@
+"""Nested dicts and lists of tensors and plain values, and their form on disk."""
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from cgl_ext._files import replacing
+
+
+def map_tensors(tree: Any, change: Callable[[Tensor], Any]) -> Any:
+    """A copy of the tree's containers, with each tensor replaced by `change(tensor)`."""
+    if isinstance(tree, Tensor):
+        return change(tree)
+    if isinstance(tree, dict):
+        return {key: map_tensors(value, change) for key, value in tree.items()}
+    if type(tree) in (list, tuple):
+        return type(tree)(map_tensors(value, change) for value in tree)
+    if tree is None or isinstance(tree, bool | int | float | str):
+        return tree
+    raise TypeError(
+        f"a state holds only tensors, numbers, text, lists and dicts, not {type(tree).__name__}"
+    )
+
+
+def save_tree(path: str | os.PathLike[str], tree: Any) -> None:
+    """Write one safetensors file, atomically. The tree's shape is JSON in its metadata."""
+    tensors: dict[str, Tensor] = {}
+    storages: set[int] = set()
+
+    def describe(node: Any) -> Any:
+        if isinstance(node, Tensor):
+            node = node.detach().cpu().contiguous()
+            shared = node.untyped_storage().data_ptr() in storages  # safetensors refuses those
+            storages.add(node.untyped_storage().data_ptr())
+            tensors[name := str(len(tensors))] = node.clone() if shared else node
+            return {"tensor": name}
+        if isinstance(node, dict):
+            return {"dict": [[describe(key), describe(value)] for key, value in node.items()]}
+        if isinstance(node, list | tuple):
+            return {"list" if isinstance(node, list) else "tuple": [*map(describe, node)]}
+        return node
+
+    metadata = {"tree": json.dumps(describe(tree))}
+    with replacing(path) as temporary:
+        try:
+            save_file(tensors, temporary, metadata)
+        except SafetensorError as error:
+            raise OSError(f"cannot write {path}: {error}") from error
+
+
+def load_tree(path: str | os.PathLike[str]) -> Any:
+    """Read what `save_tree` wrote, onto the CPU."""
+
+    def build(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return node
+        ((kind, content),) = node.items()
+        if kind == "tensor":
+            return file.get_tensor(content)
+        if kind == "dict":
+            return {build(key): build(value) for key, value in content}
+        return {"list": list, "tuple": tuple}[kind](map(build, content))
+
+    try:
+        with safe_open(os.fspath(path), framework="pt") as file:
+            return build(json.loads(file.metadata()["tree"]))
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error

@@ -1,0 +1,19 @@
+"""Graph layers on `gcn_aggregate`, and the backbones that a `Learner` trains."""
+
+from cgl_ext.nn.adapter import Adapter
+from cgl_ext.nn.backbone import Backbone
+from cgl_ext.nn.conv import GCNConv, GINConv, SAGEConv
+from cgl_ext.nn.models import BACKBONES, GCN, GIN, SAGE, SGC
+
+__all__ = [
+    "BACKBONES",
+    "GCN",
+    "GIN",
+    "SAGE",
+    "SGC",
+    "Adapter",
+    "Backbone",
+    "GCNConv",
+    "GINConv",
+    "SAGEConv",
+]

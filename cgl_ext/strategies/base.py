@@ -1,0 +1,107 @@
+"""The hooks that every strategy is written in."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
+
+from torch import Tensor
+
+from cgl_ext._settings import check_fields, require
+from cgl_ext.nn.backbone import Architecture, Backbone, Weights
+from cgl_ext.strategies.examples import Examples
+from cgl_ext.strategies.step import Step
+from cgl_ext.strategies.task import Task
+
+Self = TypeVar("Self", bound="Strategy")
+
+
+class Strategy:
+    """Plain training on each task. Subclass it as a dataclass, whose fields are its settings.
+
+    What must outlast a task goes in `state`, as tensors and plain values in dicts and lists: that
+    is what is saved, and rolled back when a task fails. Other attributes last for one task.
+    """
+
+    takes_steps: ClassVar[bool] = True
+    """False for a strategy that fits its model in `after_task`, without gradients."""
+    capturable: ClassVar[bool] = True
+    """False if a step changes Python values, which a replayed CUDA graph would not repeat."""
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+    @cached_property
+    def state(self) -> dict[str, Any]:
+        return {}
+
+    def build_model(self, shape: Architecture) -> Backbone:
+        """Override this to bring a model in place of the learner's backbone. Torch is seeded."""
+        raise NotImplementedError
+
+    @property
+    def has_model(self) -> bool:
+        return type(self).build_model is not Strategy.build_model
+
+    def before_task(self, model: Backbone, task: Task) -> None:
+        """Called once the output layer has grown. Declare batches and probes here."""
+
+    def loss(self, step: Step, task_loss: Tensor) -> Tensor:
+        """The loss to minimise at this step."""
+        return task_loss
+
+    def adjust_gradients(self, step: Step, gradients: Weights) -> None:
+        """Change the loss's gradients, in place, before the optimiser takes them."""
+
+    def update(self, step: Step) -> Tensor:
+        """Change the weights, and return the loss."""
+        loss = step.loss()
+        gradients = step.gradients(loss)
+        self.adjust_gradients(step, gradients)
+        step.descend(gradients)
+        return loss
+
+    def after_task(self, model: Backbone, task: Task) -> None:
+        """Called after the task's last step."""
+
+    @property
+    def memory(self) -> Examples | None:
+        """The examples given to `remember` so far."""
+        return Examples(*self.state["memory"]) if "memory" in self.state else None
+
+    def remember(self, examples: Examples) -> None:
+        """Keep examples for later tasks."""
+        if len(examples):
+            memory = self.memory
+            self.state["memory"] = (examples if memory is None else memory + examples).packed()
+
+    def stored_bytes(self, row_bytes: int) -> int:
+        """The size of the state, with a row of features for each remembered node."""
+        return tensor_bytes(self.state) + row_bytes * len(self.memory or ())
+
+    def settings(self) -> dict[str, Any]:
+        """The values of the dataclass's fields."""
+        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        return {field.name: getattr(self, field.name) for field in fields if field.init}
+
+    def fresh(self: Self) -> Self:
+        """A copy that has learned nothing."""
+        other = copy.copy(self)
+        other.state = {}
+        return other
+
+    def at_least(self, least: float, *names: str) -> None:
+        """Refuse any of the named settings that is below `least`."""
+        for name in names:
+            value = getattr(self, name)
+            require(
+                value is None or value >= least, f"{name} must be at least {least}, got {value}"
+            )
+
+
+def tensor_bytes(tree: Any) -> int:
+    if isinstance(tree, dict | list | tuple):
+        return sum(map(tensor_bytes, tree.values() if isinstance(tree, dict) else tree))
+    return tree.nbytes if isinstance(tree, Tensor) else 0

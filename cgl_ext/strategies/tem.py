@@ -1,0 +1,85 @@
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from cgl_ext.nn.backbone import Architecture, Backbone, Outputs, split_hidden
+from cgl_ext.nn.conv import Dense
+from cgl_ext.nn.field import Field
+from cgl_ext.ops.aggregate import gcn_aggregate
+from cgl_ext.ops.mlp import mlp
+from cgl_ext.strategies.base import Strategy, tensor_bytes
+from cgl_ext.strategies.examples import lowest_in_class
+from cgl_ext.strategies.step import Step
+from cgl_ext.strategies.task import Batch, Task
+
+RESTART = 0.05
+
+
+class PropagatedMLP(Backbone):
+    """A perceptron on features propagated twice, H <- 0.95 ÂH + 0.05 X."""
+
+    hops = 2
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.first = Dense(shape.features, shape.hidden, shape.bias, "relu")
+        self.output = Dense(shape.hidden, shape.classes, shape.bias)
+
+    def output_layer(self) -> nn.Module:
+        return self.output
+
+    def constants(self, field: Field) -> tuple[Field, Tensor]:
+        h = x = field.dense()
+        for block in field.blocks:
+            x = x.index_select(0, block.own)
+            h = gcn_aggregate(h, block).lerp_(x, RESTART)
+        return field, h
+
+    def forward(self, constants: tuple[Field, Tensor]) -> Outputs:
+        head, probed = split_hidden(*constants)
+        if head is not None:
+            head = mlp(head, self.first.weight, self.first.bias, self.output.weight)
+            head = head if self.output.bias is None else head + self.output.bias
+        return Outputs(head, None if probed is None else self.first.affine(probed))
+
+
+@dataclass
+class TEM(Strategy):
+    """PDGNN with topology-aware embedding memory: store the propagated features of `budget` nodes a
+    class, drawn in proportion to degree, and train on them with the task, class-balanced."""
+
+    budget: int = 400
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.at_least(1, "budget")
+
+    def build_model(self, shape: Architecture) -> Backbone:
+        return PropagatedMLP(shape)
+
+    def before_task(self, model: Backbone, task: Task) -> None:
+        self.replay: Batch | None = None
+        if memory := self.memory:
+            # Propagation leaves a node without edges as it is.
+            self.replay = task.batch(memory, edges="none", features=self.state["rows"])
+            weights = task.balance(task.examples + memory)
+            task.main.weights, self.replay.weights = weights.split(
+                [len(task.examples), len(memory)]
+            )
+
+    def loss(self, step: Step, task_loss: Tensor) -> Tensor:
+        return task_loss + step.cross_entropy(self.replay) if self.replay else task_loss
+
+    @torch.no_grad()
+    def after_task(self, model: Backbone, task: Task) -> None:
+        # The lowest Exp(1) / weight is a weighted draw without replacement. The self loop counts.
+        degree = task.graph.degree()[task.examples.nodes] + 1
+        keys = -task.random(len(degree)).neg().log1p() / degree
+        chosen = task.examples[lowest_in_class(task.examples.labels, keys, self.budget)]
+        _, rows = model.prepare([task.view(chosen.nodes)])
+        self.state["rows"] = torch.cat([self.state.get("rows", rows[:0]), rows])
+        self.remember(chosen)
+
+    def stored_bytes(self, row_bytes: int) -> int:
+        return tensor_bytes(self.state)
