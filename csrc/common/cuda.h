@@ -59,6 +59,21 @@ __device__ __forceinline__ BFloat16 to_bfloat16(float x) {
   return {__bfloat16_as_ushort(__float2bfloat16_rn(x))};
 }
 
+// A whole warp adds a [16, 16] times b [16, 8] to sums [16, 8] on the tensor cores. A word is two
+// halves, the first in its low bits. With g = lane / 4 and t = lane % 4 * 2, a lane holds (PTX ISA,
+// "Matrix Fragments for mma.m16n8k16 with floating point type"):
+//   a: pairs along a row from (g, t), (g + 8, t), (g, t + 8), (g + 8, t + 8)
+//   b: pairs down a column from (t, g), (t + 8, g)
+//   sums: (g, t), (g, t + 1), (g + 8, t), (g + 8, t + 1)
+__device__ __forceinline__ void tensor_product(float (&sums)[4], const uint32_t (&a)[4],
+                                               uint32_t b0, uint32_t b1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
 #endif
 
 __device__ __forceinline__ float widen(BFloat16 x) {

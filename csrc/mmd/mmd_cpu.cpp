@@ -13,19 +13,6 @@ namespace {
 
 constexpr int64_t kLeastBlock = 32;
 
-// Far pairs pull by less than the least normal number, and some processors take 100 times as long
-// over such values.
-class NoDenormals {
-#ifdef __SSE2__
- public:
-  NoDenormals() { _mm_setcsr(saved_ | 0x8040); }
-  ~NoDenormals() { _mm_setcsr(saved_); }
-
- private:
-  const unsigned saved_ = _mm_getcsr();
-#endif
-};
-
 // Enough blocks to keep many threads busy, then larger ones, which reuse more of the cache.
 int64_t block_size(int64_t points) {
   if (points > 8192) return 2 * kTile;
@@ -139,7 +126,7 @@ class Discrepancy {
       const std::atomic_ref done(blocks_[block].rounds_done);
       while (done.load(std::memory_order_acquire) != round) std::this_thread::yield();
     }
-    [[maybe_unused]] const NoDenormals flush;
+    const FlushDenormals flush;  // far pairs pull by less than the least normal number
     const Tile<T> tile{points_, kernel, weights_, coordinates_, field_};
     const int64_t a_end = std::min((a + 1) * block_size_, points_.count);
     const int64_t b_end = std::min((b + 1) * block_size_, points_.count);

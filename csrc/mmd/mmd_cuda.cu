@@ -1,12 +1,132 @@
+#include "common/elementwise_cuda.h"
 #include "mmd/mmd.h"
+#include "mmd/tile_cuda.h"
 
 namespace cgl::CGL_BACKEND {
+namespace {
 
-int64_t mmd2_workspace(const Context&, const Tensor&, const Tensor&, bool) { return 0; }
+constexpr int kSmallSide = 64, kLargeSide = 128;
 
-void mmd2(const Context&, const Tensor&, const Tensor&, const std::vector<double>&, bool,
-          const Tensor&, const Tensor&, const Tensor&, const Tensor&) {
-  throw std::runtime_error("not written yet");
+template <class T>
+struct Plan {
+  int side;
+  int64_t across;  // tiles along one side of all pairs
+  int64_t splits;  // blocks that share one row of tiles
+  SplitPoints<T> points = {};
+  double* totals;  // [splits, across]
+  T* fields;       // [splits, n + m, width]
+
+  Plan(const Context& ctx, Workspace& workspace, int64_t count, int64_t width, bool gradient) {
+    constexpr bool kTensorCores = Tile<T, kSmallSide>::kTensorCores;
+    const int64_t processors = multiprocessors(ctx), large = ceil_div(count, kLargeSide);
+    side = kTensorCores && large * large >= 2 * processors ? kLargeSide : kSmallSide;
+    across = ceil_div(count, side);
+    // The fewest splits that finish soonest, in at most a few waves: each has a field of its own.
+    const auto time = [&](int64_t s) {
+      return ceil_div(s * across, processors) * ceil_div(across, s);
+    };
+    splits = 1;
+    for (int64_t s = 2; s <= std::min(across, ceil_div(4 * processors, across)); ++s) {
+      if (time(s) < time(splits)) splits = s;
+    }
+    if (kTensorCores) points = {workspace, count, width, side, gradient};
+    totals = workspace.take<double>(splits * across);
+    fields = workspace.take<T>(gradient ? splits * count * width : 0);
+  }
+};
+
+// The points whose gradient is asked for.
+struct Wanted {
+  int64_t begin, end;
+};
+
+// One block takes one row of tiles, or every gridDim.y-th tile of it, and keeps its own sums: a
+// second pass adds them in order, so the result does not depend on scheduling. For the value alone
+// the tiles above the diagonal stand for those below it.
+template <class T, int Side>
+__global__ void __launch_bounds__(kTileThreads, Side == kSmallSide && sizeof(T) == 4 ? 2 : 1)
+    sum_tile_rows(PooledRows<T> rows, Plan<T> plan, Bandwidths<T> kernel, Wanted wanted) {
+  const int64_t row = int64_t(blockIdx.x) * Side;
+  const bool mirrored = wanted.begin == wanted.end;
+  const bool pulled = !mirrored && wanted.begin < row + Side && row < wanted.end;
+  T* field = plan.fields + (pulled ? blockIdx.y * rows.count * rows.width : 0);
+  const int64_t first = int64_t(blockIdx.y) * Side + (mirrored ? row : 0);
+  double total = 0;
+  for (int64_t column = first; column < rows.count; column += int64_t(gridDim.y) * Side) {
+    const Tile<T, Side> tile{rows, plan.points, row, column};
+    TileShare<T, Side> pairs;
+    const bool near = tile.measure(pairs);
+    total += tile.weigh(kernel, pairs) * (mirrored && column != row ? 2 : 1);
+    if (!pulled) continue;
+    if (near) {
+      tile.pull_by_differences(pairs, field, column == first);
+    } else if constexpr (tile.kTensorCores) {
+      tile.pull_by_product(pairs, field, column == first);
+    }
+  }
+  static_assert(kTileThreads == kSumThreads);
+  total = sum_over_block(total);
+  if (threadIdx.x == 0) plan.totals[int64_t(blockIdx.y) * gridDim.x + blockIdx.x] = total;
+}
+
+// One thread an element of the gradients; the first warp also adds up the value.
+template <class T>
+__global__ void add_splits(PooledRows<T> rows, Plan<T> plan, T factor, Wanted wanted, T* value,
+                           T* grad_x, T* grad_y) {
+  if (thread_in_grid() < kWarp) {
+    double total = 0;
+    for (int64_t b = threadIdx.x; b < plan.splits * plan.across; b += kWarp)
+      total += plan.totals[b];
+    total = warp_sum(total);
+    if (threadIdx.x == 0) *value = T(total < 0 ? 0 : total);
+  }
+  const int64_t at = wanted.begin * rows.width + thread_in_grid(), of_x = rows.n * rows.width;
+  if (at >= wanted.end * rows.width) return;
+  T field = 0;
+  for (int64_t s = 0; s < plan.splits; ++s) field += plan.fields[s * rows.count * rows.width + at];
+  if (at < of_x) {
+    grad_x[at] = field * (factor / rows.n);
+  } else {
+    grad_y[at - of_x] = field * (-factor / (rows.count - rows.n));
+  }
+}
+
+template <class T, int Side>
+void sum_tiles(const Context& ctx, const PooledRows<T>& rows, const Plan<T>& plan,
+               const Bandwidths<T>& kernel, Wanted wanted) {
+  if constexpr (Tile<T, Side>::kTensorCores) {
+    if (plan.side != Side) return sum_tiles<T, kLargeSide>(ctx, rows, plan, kernel, wanted);
+    split(ctx, rows, T(1), plan.points);
+  }
+  const Launch shape{plan.across, kTileThreads, Tile<T, Side>::kSharedBytes, plan.splits};
+  launch(ctx, sum_tile_rows<T, Side>, shape, rows, plan, kernel, wanted);
+}
+
+}  // namespace
+
+int64_t mmd2_workspace(const Context& ctx, const Tensor& x, const Tensor& y, bool gradient) {
+  Workspace workspace;
+  with_real(x, [&]<class T>(T) {
+    Plan<T>(ctx, workspace, x.shape[0] + y.shape[0], x.shape[1], gradient);
+  });
+  return workspace.bytes();
+}
+
+void mmd2(const Context& ctx, const Tensor& x, const Tensor& y, const std::vector<double>& alphas,
+          bool laplacian, const Tensor& value, const Tensor& grad_x, const Tensor& grad_y,
+          const Tensor& bytes) {
+  with_real(x, [&]<class T>(T) {
+    const int64_t n = x.shape[0], count = n + y.shape[0], width = x.shape[1];
+    const PooledRows<T> rows{x.data<T>(), y.data<T>(), n, count, width};
+    const Bandwidths<T> kernel(alphas, laplacian);
+    const Wanted wanted{grad_x ? 0 : n, grad_y ? count : n};
+    Workspace workspace(bytes);
+    const Plan<T> plan(ctx, workspace, count, width, grad_x || grad_y);
+    sum_tiles<T, kSmallSide>(ctx, rows, plan, kernel, wanted);
+    const int64_t blocks = ceil_div((wanted.end - wanted.begin) * width + 1, kTileThreads);
+    launch(ctx, add_splits<T>, {blocks, kTileThreads}, rows, plan, kernel.gradient_factor(), wanted,
+           value.data<T>(), grad_x.data<T>(), grad_y.data<T>());
+  });
 }
 
 }  // namespace cgl::CGL_BACKEND

@@ -131,6 +131,16 @@ void* shared_memory() { return shared.data(); }
 
 void __syncthreads() { arrive(at_barrier, running); }
 
+int __syncthreads_or(int vote) {
+  static bool any;
+  __syncthreads();  // everyone has read the last result
+  any = false;
+  __syncthreads();
+  any |= vote != 0;
+  __syncthreads();
+  return any;
+}
+
 void __syncwarp(unsigned mask) {
   CGL_CHECK(mask >> this_lane() & 1, "emulation: a lane is missing from its own mask");
   arrive(warps[threadIdx.x / 32].waiting[mask], std::popcount(mask));
@@ -141,6 +151,36 @@ const void* const* meet_lanes(unsigned mask, const void* mine) {
   warp.values[this_lane()] = mine;
   __syncwarp(mask);
   return warp.values;
+}
+
+// Each lane puts its elements where the PTX ISA's formulas say, and reads its sums off the whole
+// matrices. Sums are rounded towards zero, as tensor cores do.
+void tensor_product(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  static float lefts[kMaxThreads / 32][16][16], rights[kMaxThreads / 32][16][8];
+  static const std::vector<float> halves = [] {
+    std::vector<float> values(1 << 16);
+    for (size_t bits = 0; bits < values.size(); ++bits) values[bits] = widen(Half{uint16_t(bits)});
+    return values;
+  }();
+  const auto half = [&](uint32_t word, int i) { return halves[uint16_t(word >> i % 2 * 16)]; };
+  auto& left = lefts[threadIdx.x / 32];
+  auto& right = rights[threadIdx.x / 32];
+  const int group = this_lane() >> 2, in_group = this_lane() % 4;
+  for (int i = 0; i < 8; ++i) {
+    const int row = i < 2 || (4 <= i && i < 6) ? group : group + 8;
+    left[row][in_group * 2 + (i & 1) + (i < 4 ? 0 : 8)] = half(a[i / 2], i);
+  }
+  for (int i = 0; i < 4; ++i) {
+    right[in_group * 2 + (i & 1) + (i < 2 ? 0 : 8)][group] = half(i < 2 ? b0 : b1, i);
+  }
+  __syncwarp();
+  for (int i = 0; i < 4; ++i) {
+    const int row = i < 2 ? group : group + 8, column = in_group * 2 + (i & 1);
+    double exact = sums[i];
+    for (int k = 0; k < 16; ++k) exact += left[row][k] * right[k][column];
+    sums[i] = float(std::bit_cast<double>(std::bit_cast<uint64_t>(exact) >> 29 << 29));
+  }
+  __syncwarp();
 }
 
 }  // namespace cgl::emulated

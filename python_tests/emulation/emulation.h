@@ -31,6 +31,7 @@ extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 void run_grid(dim3 grid, int threads, size_t shared_bytes, const std::function<void()>& thread);
 void* shared_memory();
 void __syncthreads();
+int __syncthreads_or(int vote);
 void __syncwarp(unsigned mask = ~0u);
 
 // Waits for the lanes in `mask`; returns each one's `mine`, valid until their next __syncwarp.
@@ -96,13 +97,15 @@ T atomicOr(T* to, std::type_identity_t<T> value) {
   return std::exchange(*to, *to | value);
 }
 
-using std::exp, std::exp2, std::log, std::sqrt, std::fabs, std::fma, std::max, std::min;
+using std::exp, std::exp2, std::ilogb, std::ldexp, std::log, std::sqrt, std::fabs, std::fma,
+    std::max, std::min;
 template <class T>
 T __ldg(const T* from) {
   return *from;
 }
 inline int __popc(unsigned x) { return std::popcount(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
+inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
 template <std::floating_point T>
@@ -132,5 +135,7 @@ inline BFloat16 to_bfloat16(float x) {
   const uint32_t bits = __float_as_uint(x);
   return {uint16_t(x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
 }
+
+void tensor_product(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
 
 }  // namespace cgl::emulated

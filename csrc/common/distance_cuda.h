@@ -1,0 +1,244 @@
+// The distance tile on tensor cores, to float32 accuracy.
+//
+// Each row is centred, scaled by its own power of two, and split into a high and a low half; three
+// products of halves then give 22 bits. The halves are stored in the order in which a warp's lanes
+// hold them, so an operand is one 16-byte load a lane, straight from the cache and a step ahead of
+// its use: the product's loop needs no shared memory and no barrier.
+#pragma once
+
+#include "common/cuda.h"
+#include "common/workspace.h"
+
+namespace cgl::CGL_BACKEND {
+
+inline constexpr int kTileThreads = 256, kTileWarps = kTileThreads / kWarp;
+inline constexpr int kSquare = 16;  // operands are cut into squares of this side
+
+// The rows of x, then those of y, visited in `order` if there is one.
+template <class T>
+struct PooledRows {
+  const T *x, *y;
+  int64_t n, count, width;
+  const int64_t* order = nullptr;
+
+  __device__ const T* operator[](int64_t point) const {
+    const int64_t row = order ? order[point] : point;
+    return row < n ? x + row * width : y + (row - n) * width;
+  }
+};
+
+// A square's halves, as tensor_product takes them for its left operand. The same words are the
+// right operands of the square's transpose: words 0 and 2 for its first 8 rows, 1 and 3 for the
+// rest.
+struct SplitSquare {
+  Pack<uint32_t, 4> high[kWarp], low[kWarp];
+
+  // Called by a whole warp. value(r, c) is the lane's element in its row r of 2 and column c of 4.
+  template <class Value>
+  __device__ __forceinline__ void fill(Value value) {
+    Pack<uint32_t, 4> highs = {}, lows = {};
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const float whole = value(e / 2 % 2, e / 4 * 2 + e % 2);
+      const Half first = to_half(whole);
+      highs.at[e / 2] |= uint32_t(first.bits) << e % 2 * 16;
+      lows.at[e / 2] |= uint32_t(to_half(whole - widen(first)).bits) << e % 2 * 16;
+    }
+    high[threadIdx.x % kWarp] = highs;
+    low[threadIdx.x % kWarp] = lows;
+  }
+};
+
+// Where a lane's row r and column c lie in a run of squares.
+__device__ __forceinline__ int lane_row(int r) { return r * 8 + threadIdx.x % kWarp / 4; }
+__device__ __forceinline__ int lane_column(int c) {
+  return c / 2 * 8 + threadIdx.x % 4 * 2 + c % 2;
+}
+
+// The power of two that takes a magnitude with this exponent into [2^13, 2^14), high in a half's
+// range, or with `sign` -1 takes it back.
+__device__ __forceinline__ float half_scale(int exponent, int sign = 1) {
+  return ldexp(1.0f, sign * (13 - min(max(exponent, -110), 110)));
+}
+
+// A thread's share of a Side x Side tile, over which the block's warps lie 2 by 4.
+template <class T, int Side>
+struct TileShare {
+  static constexpr int kRows = Side / 16, kColumns = Side / 16;
+
+  T at[kRows][kColumns];
+
+  __device__ static int first_row() { return threadIdx.x / kWarp % 2 * (Side / 2); }
+  __device__ static int first_column() { return threadIdx.x / kWarp / 2 * (Side / 4); }
+  __device__ static int row(int r) { return first_row() + lane_row(r); }
+  __device__ static int column(int c) { return first_column() + lane_column(c); }
+
+  template <class Body>
+  __device__ __forceinline__ static void each(Body body) {
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+#pragma unroll
+      for (int c = 0; c < kColumns; ++c) body(r, c);
+    }
+  }
+};
+
+// Rows of squares, `stride` squares apart.
+struct Operand {
+  SplitSquare* squares;
+  int64_t stride;
+
+  __device__ Operand from(int64_t row, int64_t column = 0) const {
+    return {squares + row / kSquare * stride + column / kSquare, stride};
+  }
+};
+
+template <int Squares>
+struct Fragments {
+  Pack<uint32_t, 4> high[Squares], low[Squares];
+
+  __device__ __forceinline__ Fragments(Operand operand, int step) {
+#pragma unroll
+    for (int s = 0; s < Squares; ++s) {
+      const SplitSquare& square = operand.squares[s * operand.stride + step];
+      high[s] = square.high[threadIdx.x % kWarp];
+      low[s] = square.low[threadIdx.x % kWarp];
+    }
+  }
+};
+
+// Side rows of `left` times the transpose of Side rows of `right`, over `steps` squares. Tensor
+// cores round towards zero, which would add up over the steps, so each step is added outside them.
+template <int Side>
+__device__ __forceinline__ TileShare<float, Side> tile_product(Operand left, Operand right,
+                                                               int steps) {
+  using Share = TileShare<float, Side>;
+  Share sums = {};
+  left = left.from(Share::first_row());
+  right = right.from(Share::first_column());
+  Fragments<Share::kRows / 2> next_a(left, 0);
+  Fragments<Share::kColumns / 4> next_b(right, 0);
+#pragma unroll 2
+  for (int step = 0; step < steps; ++step) {
+    const auto a = next_a;
+    const auto b = next_b;
+    next_a = {left, min(step + 1, steps - 1)};
+    next_b = {right, min(step + 1, steps - 1)};
+#pragma unroll
+    for (int m = 0; m < Share::kRows / 2; ++m) {
+#pragma unroll
+      for (int n = 0; n < Share::kColumns / 2; ++n) {
+        const auto &high = b.high[n / 2].at, &low = b.low[n / 2].at;
+        float part[4] = {};
+        tensor_product(part, a.low[m].at, high[n % 2], high[n % 2 + 2]);
+        tensor_product(part, a.high[m].at, low[n % 2], low[n % 2 + 2]);
+        tensor_product(part, a.high[m].at, high[n % 2], high[n % 2 + 2]);
+#pragma unroll
+        for (int e = 0; e < 4; ++e) sums.at[2 * m + e / 2][2 * n + e % 2] += part[e];
+      }
+    }
+  }
+  return sums;
+}
+
+// The split rows, filled up with zeros to a multiple of the tile's side.
+template <class T>
+struct SplitPoints {
+  int64_t padded, steps;
+  T* centre;          // [width]
+  float* norms;       // [padded] squared, of the centred rows
+  float* units;       // [padded] what a row's halves are to be multiplied by
+  Operand by_point;   // [padded, width]
+  Operand by_column;  // [width up to a multiple of 32, padded]; null unless `transposed`
+
+  SplitPoints() = default;
+  SplitPoints(Workspace& workspace, int64_t count, int64_t width, int side, bool transposed)
+      : padded(round_up(count, side)),
+        steps(std::max<int64_t>(1, ceil_div(width, kSquare))),
+        centre(workspace.take<T>(width)),
+        norms(workspace.take<float>(padded)),
+        units(workspace.take<float>(padded)),
+        by_point{workspace.take<SplitSquare>(padded / kSquare * steps), steps},
+        by_column{transposed ? workspace.take<SplitSquare>(round_up(steps, 2) * padded / kSquare)
+                             : nullptr,
+                  padded / kSquare} {}
+
+  // The most that squared_distances is off by, in float32 roundings of |a|^2 + |b|^2: the split,
+  // the alignment of terms within a tensor product, the centring, and one addition a step.
+  int64_t roundings() const { return 96 + steps; }
+
+  // Of the Side points from `row` and the Side points from `column`.
+  template <int Side>
+  __device__ __forceinline__ TileShare<float, Side> squared_distances(int64_t row,
+                                                                      int64_t column) const {
+    auto tile = tile_product<Side>(by_point.from(row), by_point.from(column), int(steps));
+    tile.each([&](int r, int c) {
+      const int64_t i = row + tile.row(r), j = column + tile.column(c);
+      tile.at[r][c] = (norms[i] + norms[j]) - tile.at[r][c] * units[i] * (2 * units[j]);
+    });
+    return tile;
+  }
+};
+
+// One thread a column. Any point among the rows serves as a centre, so a few rows are enough.
+template <class T>
+static __global__ void average_spaced_rows(PooledRows<T> rows, T* centre) {
+  const int64_t column = thread_in_grid();
+  if (column >= rows.width) return;
+  constexpr int kSample = 32;
+  T mean = 0;
+#pragma unroll
+  for (int s = 0; s < kSample; ++s) mean += rows[s * rows.count / kSample][column] / kSample;
+  centre[column] = mean;
+}
+
+// One block splits 16 points: a warp measures two of them, and then fills every eighth square.
+template <class T>
+static __global__ void __launch_bounds__(kTileThreads)
+    split_rows(PooledRows<T> rows, T scale, SplitPoints<T> points) {
+  __shared__ float scales[kSquare];
+  __shared__ const T* starts[kSquare];
+  const int64_t first = int64_t(blockIdx.x) * kSquare;
+  const int warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
+  const auto centred = [&](const T* row, int64_t k) {
+    return row && k < rows.width ? float((row[k] - points.centre[k]) * scale) : 0.0f;
+  };
+  for (int p = warp; p < kSquare; p += kTileWarps) {
+    const T* row = first + p < rows.count ? rows[first + p] : nullptr;
+    double norm = 0;
+    for (int64_t k = lane; k < rows.width; k += kWarp) {
+      const double value = centred(row, k);
+      norm += value * value;
+    }
+    norm = warp_sum(norm);
+    if (lane != 0) continue;
+    const int exponent = ilogb(norm) >> 1;
+    points.norms[first + p] = float(norm);
+    points.units[first + p] = half_scale(exponent, -1);
+    scales[p] = half_scale(exponent);
+    starts[p] = row;
+  }
+  __syncthreads();
+  const auto scaled = [&](int p, int64_t k) { return centred(starts[p], k) * scales[p]; };
+  for (int64_t k = warp * kSquare; k < round_up(points.steps, 2) * kSquare;
+       k += kTileWarps * kSquare) {
+    if (k < points.steps * kSquare) {
+      points.by_point.from(first, k).squares->fill(
+          [&](int r, int c) { return scaled(lane_row(r), k + lane_column(c)); });
+    }
+    if (points.by_column.squares) {
+      points.by_column.from(k, first).squares->fill(
+          [&](int r, int c) { return scaled(lane_column(c), k + lane_row(r)); });
+    }
+  }
+}
+
+// Fills `points` with the rows, centred and then multiplied by `scale`.
+template <class T>
+static void split(const Context& ctx, const PooledRows<T>& rows, T scale,
+                  const SplitPoints<T>& points) {
+  launch(ctx, average_spaced_rows<T>, {ceil_div(rows.width, 64), 64}, rows, points.centre);
+  launch(ctx, split_rows<T>, {points.padded / kSquare, kTileThreads}, rows, scale, points);
+}
+
+}  // namespace cgl::CGL_BACKEND
