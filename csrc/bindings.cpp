@@ -241,42 +241,18 @@ py::dict build_info() {
 }  // namespace
 
 // Including an op's header exports its entry points.
-#if __has_include("adam/adam.h")
 #include "adam/adam.h"
-#endif
-#if __has_include("aggregate/aggregate.h")
 #include "aggregate/aggregate.h"
-#endif
-#if __has_include("block/block.h")
 #include "block/block.h"
-#endif
-#if __has_include("coverage/coverage.h")
 #include "coverage/coverage.h"
-#endif
-#if __has_include("cross_entropy/cross_entropy.h")
 #include "cross_entropy/cross_entropy.h"
-#endif
-#if __has_include("grow/grow.h")
 #include "grow/grow.h"
-#endif
-#if __has_include("meta_update/meta_update.h")
 #include "meta_update/meta_update.h"
-#endif
-#if __has_include("mlp/mlp.h")
 #include "mlp/mlp.h"
-#endif
-#if __has_include("mmd/mmd.h")
 #include "mmd/mmd.h"
-#endif
-#if __has_include("projection/projection.h")
 #include "projection/projection.h"
-#endif
-#if __has_include("sample/sample.h")
 #include "sample/sample.h"
-#endif
-#if __has_include("sparse_matmul/sparse_matmul.h")
 #include "sparse_matmul/sparse_matmul.h"
-#endif
 
 PYBIND11_MODULE(_C, module) {
   torch = new Torch();

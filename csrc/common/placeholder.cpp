@@ -1,1 +1,0 @@
-// Keeps each backend's source list from being empty.
