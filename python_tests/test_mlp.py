@@ -1,3 +1,4 @@
+import weakref
 from functools import partial
 
 import pytest
@@ -12,7 +13,7 @@ from step_checks import (
     with_gradients,
 )
 
-from cgl_ext.ops.mlp import linear, mlp
+from cgl_ext.ops.mlp import _spares, linear, mlp
 from cgl_ext.reference import mlp as reference
 
 # rows, inputs, hidden units, outputs
@@ -71,6 +72,20 @@ def test_third_derivatives_match_the_reference(device, bias):
         return out
 
     assert_near(derivatives(mlp), derivatives(reference.mlp))
+
+
+def test_a_large_hidden_layer_is_reused_only_once_free_and_dies_with_its_input():
+    x, w1, b1, w2 = sample(4100, 3, 256, 2, "cpu")
+    x = x.contiguous()
+    out = mlp(x, w1.requires_grad_(), b1, w2)
+    check(x, -w1, b1, w2)  # must leave the first pass's hidden layer alone
+    assert_near(*(torch.autograd.grad(y.sum(), w1) for y in (out, reference.mlp(x, w1, b1, w2))))
+    check(x, 2 * w1, b1, w2)
+    [spares] = _spares[x].values()
+    kept = [weakref.ref(memory) for memory in spares]
+    assert len(kept) == 2
+    del x, out, spares
+    assert [memory() for memory in kept] == [None, None]
 
 
 def test_nan_passes_the_relu(device):

@@ -1,9 +1,11 @@
 """Dense layers on a constant input: fused kernels on the CPU, the library's product on a GPU."""
 
+import weakref
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from cgl_ext import _C
 from cgl_ext._native import empty
@@ -11,6 +13,11 @@ from cgl_ext._settings import require
 
 # Below this many outputs most of the kernel's lanes would idle, and torch's product is faster.
 _LEAST_OUTPUTS = 32
+
+# The allocator gives large blocks back to the system, and faulting them in again at every step can
+# cost more than the product. So hidden layers of this many elements live as long as their input.
+_LEAST_KEPT = 1 << 20
+_spares = WeakIdKeyDictionary()
 
 
 def mlp(x: Tensor, w1: Tensor, b1: Tensor | None, w2: Tensor) -> Tensor:
@@ -41,7 +48,18 @@ class _Pass(NamedTuple):
 
 
 def _hidden_layer(x: Tensor, w2: Tensor) -> Tensor:
-    return empty((_C.mlp_hidden_size(x.shape[0], w2.shape[0]),), dtype=x.dtype, device=x.device)
+    """Room for a hidden layer. A large one is lent, and comes back when its graph is freed."""
+    size = _C.mlp_hidden_size(x.shape[0], w2.shape[0])
+    if size < _LEAST_KEPT:
+        return x.new_empty(size)
+    spares = _spares.setdefault(x, {}).setdefault(size, [])
+    try:
+        memory = spares.pop()
+    except IndexError:
+        memory = empty((size,), dtype=x.dtype, device=x.device)
+    loan = memory.numpy()
+    weakref.finalize(loan, spares.append, memory)
+    return torch.from_numpy(loan)
 
 
 def _forward(state: _Pass, w1: Tensor | None, b1: Tensor | None, w2: Tensor) -> Tensor:

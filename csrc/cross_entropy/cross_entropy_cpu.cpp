@@ -19,6 +19,10 @@ CGL_INLINE Vec<T> row_group(const CrossEntropy<T>& in, Elements<T, Whole> at, Ve
   Vec<T> target{}, top = splat(kNever), chosen = top, total{};
   for (int lane = 0; lane < count; ++lane) target[lane] = T(in.targets[at.first + lane]);
   for (int64_t k = 0; k < columns; ++k) {
+    if (const int64_t ahead = first + (2 * columns + k) * kLanes<T>; ahead < in.rows * columns) {
+      __builtin_prefetch(in.logits + ahead);  // the strided order defeats the chip's own guess
+      if (in.gradient) __builtin_prefetch(in.gradient + ahead, 1);
+    }
     Vec<T> score{};
     for (int lane = 0; lane < count; ++lane) score[lane] = in.logits[first + lane * columns + k];
     if (in.mask) {

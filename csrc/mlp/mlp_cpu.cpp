@@ -15,7 +15,7 @@ namespace {
 
 constexpr int64_t kLeastChunkRows = 1024, kMostChunks = 16;
 
-// The constant input [rows, width].
+// A row-major input [rows, width].
 template <class T>
 struct Input {
   const T* data;
@@ -80,8 +80,8 @@ void for_bands(int threads, const Input<T>& x, const T* w, int64_t h, Body body)
 
 // Sums a [d + extra, h] matrix over the rows of x. For each band and panel,
 //   fill(panel, first row, rows, band [rows, kPanel], extra sums [extra, kPanel], is first)
-// writes a band, and x.T @ band is added to the first d rows. Then finish(row, column, vector) gets
-// every vector of the total.
+// writes a band and returns what it will read next, and x.T @ band is added to the first d rows.
+// Then finish(row, column, vector) gets every vector of the total.
 template <class T, class Fill, class Finish>
 void sum_bands(int threads, const Input<T>& x, int64_t extra, int64_t h, Fill fill, Finish finish) {
   const int64_t panels = ceil_div(h, kPanel<T>), height = x.width + extra;
@@ -104,9 +104,10 @@ void sum_bands(int threads, const Input<T>& x, int64_t extra, int64_t h, Fill fi
         const int64_t rows = std::min(kBandRows, end - first);
         for (int64_t p = low; p < high; ++p) {
           T* const sums = partials.at(p, chunk * height);
-          fill(p, first, rows, band, sums + x.width * kPanel<T>, first == begin);
+          const Upcoming wanted =
+              fill(p, first, rows, band, sums + x.width * kPanel<T>, first == begin);
           add_product<T>({x.row(first), 1, x.width}, x.width, band, rows, sums, first == begin,
-                         x.share(first + rows, kBandRows, p - low, high - low));
+                         {x.share(first + rows, kBandRows, p - low, high - low), wanted});
         }
       }
     }
@@ -126,7 +127,7 @@ void sum_bands(int threads, const Input<T>& x, int64_t extra, int64_t h, Fill fi
 // One panel of a band's hidden layer. gate is that panel of the gate, or null for a ReLU.
 template <class T>
 void first_layer(Left<T> x, int64_t rows, const T* w, const T* bias, const T* gate, T* to,
-                 Upcoming next) {
+                 Ahead next) {
   multiply_panel(x, rows, w, x.row, next, [=](int64_t i, int column, Vec<T> v) {
     const int64_t place = i * kPanel<T> + column;
     v += load(bias + column);
@@ -164,7 +165,7 @@ void mlp_forward(const Context& ctx, const Tensor& x, const Tensor& w1, const Te
                 for (int64_t p = 0; w1 && p < w.count(); ++p) {
                   first_layer<T>({in.row(first), in.width, 1}, rows, w.at(p), bias.at(p),
                                  gate ? gates.at(p, first) : nullptr, band.at(p),
-                                 in.share(first + rows, rows, p, w.count()));
+                                 {in.share(first + rows, rows, p, w.count())});
                 }
                 multiply_rows<T>({band.data, band.rows, h}, rows, second, result + first * c);
               });
@@ -199,6 +200,8 @@ void mlp_backward(const Context& ctx, const Tensor& x, const Tensor& w2, const T
       add_product<T>({&one, 0, 0}, 1, band, rows, sums, fresh);
       add_product<T>({above + first * c, 1, c}, c, kept.at(p, first), rows, sums + kPanel<T>,
                      fresh);
+      const int64_t next = std::min(kBandRows, in.rows - first - rows);
+      return Upcoming{gates.at(p, first + rows), next * kPanel<T> * int64_t(sizeof(T))};
     };
     sum_bands(in.threads(ctx, h), in, 1 + c, h, fill, [&](int64_t row, int64_t column, Vec<T> v) {
       if (row <= d) return store_inside(row < d ? first_out + row * h : bias_out, column, h, v);
@@ -219,7 +222,7 @@ void linear_forward(const Context& ctx, const Tensor& x, const Tensor& w, const 
               [&](const Panels<T>& packed, int, int64_t first, int64_t rows) {
                 for (int64_t p = 0; p < packed.count(); ++p) {
                   multiply_panel<T>({in.row(first), in.width, 1}, rows, packed.at(p), in.width,
-                                    in.share(first + rows, rows, p, packed.count()),
+                                    {in.share(first + rows, rows, p, packed.count())},
                                     [=](int64_t i, int column, Vec<T> v) {
                                       store_inside(result + (first + i) * h, p * kPanel<T> + column,
                                                    h, v);
@@ -234,12 +237,14 @@ void linear_backward(const Context& ctx, const Tensor& x, const Tensor& upstream
   with_real(x, [&]<class T>(T) {
     const Input<T> in(x);
     const int64_t h = upstream.shape[1];
-    const T* const above = shaped<T>(upstream, "upstream", {in.rows, h});
+    shaped<T>(upstream, "upstream", {in.rows, h});
+    const Input<T> above(upstream);
     T* const result = shaped<T>(out, "out", {in.width, h});
     sum_bands(
         in.threads(ctx, h), in, 0, h,
         [&](int64_t p, int64_t first, int64_t rows, T* band, T*, bool) {
-          pack_panel(above + first * h, rows, h, p, band);
+          pack_panel(above.row(first), rows, h, p, band);
+          return above.share(first + rows, kBandRows, p, ceil_div(h, kPanel<T>));
         },
         [&](int64_t row, int64_t column, Vec<T> v) {
           store_inside(result + row * h, column, h, v);

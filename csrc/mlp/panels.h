@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "common/gemm_tile.h"
 #include "common/kernel.h"
@@ -83,21 +84,32 @@ struct Left {
   int64_t row, step;
 };
 
-// Memory that a later product will want, fetched a little before each tile of this one.
+// Memory that a later product will want.
 struct Upcoming {
   const void* data = nullptr;
   int64_t bytes = 0;
+
+  // Starts to fetch the next of `parts` equal parts.
+  CGL_INLINE void fetch(int64_t parts) {
+    const char* next = static_cast<const char*>(data);
+    for (int64_t part = ceil_div(bytes, parts); part > 0 && bytes >= 64; part -= 64) {
+      __builtin_prefetch(next, 0, 2);
+      next += 64, bytes -= 64;
+    }
+    data = next;
+  }
 };
+
+// What a product fetches, a little before each of its tiles, so that it hides the wait.
+using Ahead = std::array<Upcoming, 2>;
 
 // Calls finish(i, column, vector) with each vector of left [rows, depth] @ panel [depth, kPanel].
 template <class T, class Finish>
-void multiply_panel(Left<T> left, int64_t rows, const T* panel, int64_t depth, Upcoming next,
+void multiply_panel(Left<T> left, int64_t rows, const T* panel, int64_t depth, Ahead next,
                     Finish finish) {
-  const int64_t share = round_up(ceil_div(next.bytes, std::max<int64_t>(rows / kTileRows, 1)), 64);
-  int64_t fetched = 0;
   for_groups<kTileRows>(rows, [&]<int Rows>(int64_t first) {
-    for (const int64_t end = std::min(fetched + share, next.bytes); fetched < end; fetched += 64) {
-      __builtin_prefetch(static_cast<const char*>(next.data) + fetched, 0, 2);
+    for (Upcoming& memory : next) {
+      if (memory.bytes) memory.fetch(ceil_div(rows - first, kTileRows));
     }
     Vec<T> sums[Rows][kTileVectors] = {};
     gemm_tile<T>(sums, left.data + first * left.row, left.row, left.step, panel, kPanel<T>, depth);
@@ -112,7 +124,7 @@ void multiply_panel(Left<T> left, int64_t rows, const T* panel, int64_t depth, U
 // Adds left [rows, depth] @ panel [depth, kPanel] to sums, or replaces them if they are `fresh`.
 template <class T>
 void add_product(Left<T> left, int64_t rows, const T* panel, int64_t depth, T* sums, bool fresh,
-                 Upcoming next = {}) {
+                 Ahead next = {}) {
   multiply_panel(left, rows, panel, depth, next, [=](int64_t i, int column, Vec<T> v) {
     T* to = sums + i * kPanel<T> + column;
     store(to, fresh ? v : v + load(to));
