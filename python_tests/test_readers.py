@@ -23,7 +23,7 @@ from published_files import (
     write_reddit,
 )
 
-from cgl_ext.data import Dataset, load_dataset
+from cgl_ext.data import Dataset, load_dataset, ogb_raw
 
 
 def without_loops(edge_index):
@@ -72,6 +72,23 @@ def test_ogb_agrees_with_its_own_objects(tmp_path, name, kind):
     assert pairs(ours.edge_index) | back == pairs(theirs.edge_index)
     if name == "arxiv":
         assert ours.time.tolist() == theirs.time.tolist() == YEARS.tolist()
+
+
+def test_large_ogb_tables_are_parsed_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(ogb_raw, "_CACHED_FROM_BYTES", 1000)  # only the features
+    monkeypatch.setenv("CGL_CACHE", str(tmp_path / "cache"))
+    folder = write_ogb(tmp_path / "arxiv")
+    assert_is_small(load_dataset(folder))
+    (cached,) = (tmp_path / "cache" / "parsed").iterdir()
+    np.save(cached, -X)
+    np.testing.assert_array_equal(load_dataset(folder).x, -X)
+    os.utime(folder / "raw" / "node-feat.csv.gz", (1, 1))
+    assert_is_small(load_dataset(folder))
+    (cached,) = cached.parent.iterdir()
+    cached.write_bytes(b"damaged")
+    assert_is_small(load_dataset(folder))
+    monkeypatch.setenv("CGL_CACHE", str(cached))  # no folder can be made there
+    assert_is_small(load_dataset(folder))
 
 
 def test_arxiv_topology(data_root):
@@ -189,6 +206,7 @@ def out_of_range_matrix():
     [
         ("allx", pickle.dumps(out_of_range_matrix(), 2), "allx: .*index 5, out of the range"),
         ("graph", pickle.dumps({0: [60]}), "names node 60"),
+        ("tx", pickle.dumps([1]), "does not hold a matrix"),
         ("graph", pickle.dumps([1]), "lists of neighbours"),
         ("ally", pickle.dumps(np.array([[None]]), 2), "not of numbers"),
         ("test.index", "\n".join(map(str, range(41, 61))).encode(), "index 60 is out of the range"),

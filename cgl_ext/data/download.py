@@ -1,19 +1,13 @@
-"""The download cache. A file has its final name only once it is whole."""
+"""Downloads into the cache. A file has its final name only once it is whole."""
 
-import os
 import shutil
 import zipfile
 from pathlib import Path, PurePosixPath
 
+from cgl_ext._files import sync
+from cgl_ext.data.cache import cache_folder
 from cgl_ext.data.catalog import Entry
 from cgl_ext.data.errors import reading
-
-
-def cache_folder() -> Path:
-    """`CGL_CACHE`, or this user's cache folder."""
-    import pooch
-
-    return Path(os.environ.get("CGL_CACHE") or pooch.os_cache("cgl_ext")).expanduser()
 
 
 def fetch(name: str, entry: Entry) -> Path:
@@ -50,6 +44,7 @@ def _download_set(name: str, entry: Entry, folder: Path) -> None:
                 _download(entry.url + file, staging / file, entry.sha256.get(file))
         folder.mkdir(exist_ok=True)
         for file in entry.files:
+            sync(staging / file)
             (staging / file).replace(folder / file)
     except (OSError, ValueError) as error:
         raise OSError(
@@ -67,9 +62,8 @@ def _download(url: str, path: Path, sha256: str | None) -> None:
     from cgl_ext.data.progress_bar import download_bar
 
     try:
-        with download_bar(url.rpartition("/")[2]) as bar, path.open("wb") as file:
-            pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 18)(url, file, None)
-            os.fsync(file.fileno())
+        with download_bar(url.rpartition("/")[2]) as bar:
+            pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 18)(url, path, None)
     except requests.ConnectionError:
         raise OSError("the server cannot be reached") from None
     except requests.exceptions.ChunkedEncodingError:
@@ -89,5 +83,3 @@ def _extract(path: Path, files: tuple[str, ...]) -> None:
                 raise ValueError(f"it is cut short, or holds no {file}")
             with archive.open(members[file]) as packed, path.with_name(file).open("wb") as out:
                 shutil.copyfileobj(packed, out)
-                out.flush()
-                os.fsync(out.fileno())

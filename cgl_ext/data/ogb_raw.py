@@ -1,9 +1,16 @@
 """OGB's raw layout, read directly: the ogb package is never imported."""
 
+import hashlib
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from cgl_ext._files import replacing
+from cgl_ext._settings import require
+from cgl_ext.data.arrays import read_npy
+from cgl_ext.data.cache import cache_folder
 from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.errors import reading
 from cgl_ext.data.limits import check_shape
@@ -16,6 +23,7 @@ OGB_FILES = (
     "node-feat.csv.gz",
 )
 OGB_YEARS = "node_year.csv.gz"
+_CACHED_FROM_BYTES = 16 << 20
 
 
 def read_ogb(raw: Path) -> Dataset:
@@ -46,10 +54,28 @@ def read_ogb(raw: Path) -> Dataset:
 
 
 def _numbers(path: Path, dtype: type) -> np.ndarray:
-    import pandas as pd
-
+    """A table of numbers. A large one is parsed once, and then read from the cache as `.npy`."""
     with reading(path):
-        try:
-            return pd.read_csv(path, header=None, dtype=dtype).to_numpy()
-        except OverflowError:
-            raise ValueError("a number is too large for 64 bits") from None
+        status = path.stat()
+    if status.st_size < _CACHED_FROM_BYTES:
+        return _parse(path, dtype)
+    place = hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
+    cached = cache_folder() / "parsed" / f"{place}-{status.st_size}-{status.st_mtime_ns}.npy"
+    with suppress(OSError, ValueError):
+        return read_npy(cached)
+    table = _parse(path, dtype)
+    with suppress(OSError):  # a full or read-only cache only costs time
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        for stale in cached.parent.glob(f"{place}-*.npy"):
+            stale.unlink()
+        with replacing(cached) as temporary, temporary.open("wb") as file:
+            np.save(file, table)
+    return table
+
+
+def _parse(path: Path, dtype: type) -> np.ndarray:
+    with reading(path), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "loadtxt: input contained no data")
+        table: np.ndarray = np.loadtxt(path, dtype, delimiter=",", ndmin=2, encoding="utf-8-sig")
+        require(table.size > 0, "the file is empty")
+        return table

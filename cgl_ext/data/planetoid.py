@@ -1,7 +1,6 @@
 """Planetoid folders (Cora, CiteSeer, PubMed): Python 2 pickles, read without running them."""
 
 import pickle
-from collections import defaultdict
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from cgl_ext._settings import require
 from cgl_ext.data.arrays import checked_csr
 from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.errors import reading
@@ -39,28 +39,42 @@ def read_planetoid(allx: Path) -> Dataset:
         return Dataset.of(allx.stem.removeprefix("ind."), x, edges, y)
 
 
-class _PickledCsr:
-    """Receives the attributes of a pickled SciPy matrix, so that they are checked before use."""
+class _Pickled:
+    """Stands in for a NumPy or SciPy object, and only keeps what the pickle says about it."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
 
 
-def _numeric_dtype(code: str, *_: object) -> np.dtype:
-    dtype = np.dtype(code, align=False, copy=True)
-    if dtype.kind not in "biuf":
-        raise ValueError(f"the pickle holds an array of {dtype}, not of numbers")
-    return dtype
+class _PickledCsr(_Pickled):
+    """Its state is a dictionary of attributes."""
+
+
+def _bytes_as(dtype: _Pickled, data: str | bytes) -> np.ndarray:
+    numeric = np.dtype(dtype.state[1] + dtype.arguments[0])  # such as "<" and "f4"
+    require(numeric.kind in "biuf", f"the pickle holds an array of {numeric}, not of numbers")
+    values = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, numeric)
+    return values.astype(numeric.newbyteorder("="))
+
+
+def _array(pickled: _Pickled) -> np.ndarray:
+    _, shape, dtype, fortran_order, data = pickled.state
+    require(not isinstance(data, list), "the pickle holds an array of objects, not of numbers")
+    return _bytes_as(dtype, data).reshape(shape, order="F" if fortran_order else "C")
 
 
 # What a pickle may name, by package and name (the modules between moved with the versions),
-# and what it gets instead. None of these can reach a file, the network or arbitrary memory.
+# and what it gets instead: no code of NumPy or SciPy sees a state that was not checked.
 _ALLOWED: dict[tuple[str, str], Any] = {
-    ("numpy", "dtype"): _numeric_dtype,
+    ("numpy", "dtype"): _Pickled,
+    ("numpy", "_reconstruct"): _Pickled,
     ("numpy", "ndarray"): None,  # only ever an argument of _reconstruct
-    ("numpy", "_reconstruct"): lambda *_: np.empty(0),
-    ("numpy", "scalar"): lambda dtype, data: np.frombuffer(
-        data.encode("latin1") if isinstance(data, str) else data, dtype
-    ).item(),
+    ("numpy", "scalar"): lambda dtype, data: _bytes_as(dtype, data).item(),
     ("scipy", "csr_matrix"): _PickledCsr,
-    ("collections", "defaultdict"): lambda *_: defaultdict(list),
+    ("collections", "defaultdict"): lambda *_: {},
     ("__builtin__", "list"): None,  # only ever an argument of defaultdict
     ("builtins", "list"): None,
     ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
@@ -88,12 +102,13 @@ def _unpickle(path: Path) -> Any:
 def _matrix(path: Path) -> sp.csr_array:
     with reading(path):
         loaded = _unpickle(path)
-        if isinstance(loaded, _PickledCsr):
-            parts = ("data", "indices", "indptr", "_shape")
-            return checked_csr(*(vars(loaded).get(part) for part in parts))
-        if isinstance(loaded, np.ndarray) and loaded.ndim == 2:
-            return sp.csr_array(loaded)
-        raise ValueError("the pickle does not hold a matrix")
+        try:
+            if not isinstance(loaded, _PickledCsr):
+                return sp.csr_array(np.atleast_2d(_array(loaded)))
+            data, indices, indptr = (_array(loaded.state[k]) for k in ("data", "indices", "indptr"))
+            return checked_csr(data, indices, indptr, loaded.state["_shape"])
+        except (AttributeError, LookupError, TypeError):
+            raise ValueError("the pickle does not hold a matrix") from None
 
 
 def _edges(path: Path) -> tuple[np.ndarray, int]:

@@ -61,6 +61,8 @@ class Stream(Sequence[Arrival]):
         self.nodes = torch.from_numpy(order[: self._starts[-1]])
         self.directed = protocol.directed and dataset.directed
         self.notes = schedule.notes
+        if self.directed:
+            self.notes.append("edges are followed only in the direction that they are listed in")
 
     def __len__(self) -> int:
         return self._schedule.tasks
