@@ -56,9 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for entry in result["results"]:
         printed = dict(zip(DATA[preset], PRINTED[preset][entry["strategy"]], strict=True))
         ours = f"{entry['ap']:.1f} ± {entry['ap_std']:.1f}"
-        print(
-            f"{entry['data']:14}{entry['strategy']:14}{ours:>13}{printed.get(entry['data'], '-'):>8}"
-        )
+        theirs = printed.get(entry["data"], "-")
+        print(f"{entry['data']:14}{entry['strategy']:14}{ours:>13}{theirs:>8}")
     print(f"Tables and figures: {cgl.report(out).files[0]}")
 
 

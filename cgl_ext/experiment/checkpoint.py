@@ -5,9 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from cgl_ext.learner.tree import load_tree, save_tree
+from cgl_ext.strategies.base import tensor_bytes
 
 SHARE = 0.04  # of a trial's time, at most
 
@@ -42,16 +41,8 @@ class Checkpoint:
             return
         tree = state()
         if not self._path.exists():
-            self._next_cost = _LATENCY + _bytes_in(tree) / _BYTES_A_SECOND
+            self._next_cost = _LATENCY + tensor_bytes(tree) / _BYTES_A_SECOND
         if self._next_cost <= allowed:
             save_tree(self._path, tree)
             self._next_cost = time.perf_counter() - now
         self._spent += time.perf_counter() - now
-
-
-def _bytes_in(tree: Any) -> int:
-    if isinstance(tree, torch.Tensor):
-        return tree.nbytes
-    if isinstance(tree, dict):
-        tree = list(tree.values())
-    return sum(map(_bytes_in, tree)) if isinstance(tree, list | tuple) else 0

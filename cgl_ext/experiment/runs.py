@@ -20,7 +20,7 @@ from cgl_ext.experiment.plan import Contest, fingerprint, plan_contests
 from cgl_ext.experiment.presets import NO_PRESET, PRESETS
 from cgl_ext.experiment.results import FORMAT, RESULT_FILE, Result, averages, write_json
 from cgl_ext.experiment.schedule import Placement, place, run_trials
-from cgl_ext.experiment.settings import Grid, check_keys
+from cgl_ext.experiment.settings import Grid, canonical, check_keys
 from cgl_ext.experiment.trial import Record, Trial
 
 PathLike = str | os.PathLike[str]
@@ -72,7 +72,7 @@ def run(
     Raises:
         RunsFailedError: After all other runs have finished, if one failed.
     """
-    fixed = {**(settings or {}), **more_settings}
+    fixed = _fixed(settings, more_settings)
     if threads is None:
         threads = max(torch.get_num_threads() // max(jobs, 1), 1)
     placement = place(device, jobs, threads, None)
@@ -113,7 +113,7 @@ def sweep(
         RunsFailedError: After all other trials have finished, if every candidate of a strategy
             failed. Other failures are only listed in the result.
     """
-    fixed = {**(settings or {}), **more_settings}
+    fixed = _fixed(settings, more_settings)
     tried = {key: _listed(values) for key, values in (grid or {}).items()}
     placement = place(device, jobs, threads, ray)
     return _experiment(
@@ -230,6 +230,14 @@ def _check_streams(trials: Sequence[Trial], datasets: Mapping[str, Dataset]) -> 
         trial.stream(datasets[trial.fingerprint])
 
 
+def _fixed(settings: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    for singular, plural in (("strategy", "strategies"), ("seed", "seeds")):  # easy slips
+        require(
+            singular not in keywords, f"unknown argument {singular!r}: did you mean {plural!r}?"
+        )
+    return {**(settings or {}), **keywords}
+
+
 def _listed(values: Any) -> list[Any]:
     several = isinstance(values, Iterable) and not isinstance(values, str)
     return list(values) if several else [values]
@@ -248,7 +256,7 @@ def _strategy_names(strategies: Strategies) -> list[str]:
                 "and its settings as keyword arguments"
             )
     require(len(names) > 0, "no strategy is given")
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(map(canonical, names)))
 
 
 def _seed_list(seeds: int | Iterable[int]) -> list[int]:

@@ -13,7 +13,7 @@ from cgl_ext.experiment.display import Display
 from cgl_ext.experiment.folder import Folder
 from cgl_ext.experiment.pool import Failure, Outcomes, run_here, run_in_workers
 from cgl_ext.experiment.trial import Job, Record, Trial
-from cgl_ext.learner import Learner
+from cgl_ext.learner.inputs import pick_device
 
 _FIGURES = {"ap": "AP", "val_ap": "validation AP"}
 
@@ -38,7 +38,7 @@ def place(device: str, jobs: int | None, threads: int, ray: str | None) -> Place
         require(type(count) is int and count > 0, f"{name} must be at least 1, not {count!r}")
     if ray is not None and device == "cuda":  # the cluster has the GPUs, and hands them out
         return Placement([device], threads, ray)
-    found = Learner("bare", device=device).device
+    found = pick_device(device)
     pool = [str(found)]
     if found.type == "cuda" and ":" not in str(device):
         pool = [f"cuda:{index}" for index in range(torch.cuda.device_count())]

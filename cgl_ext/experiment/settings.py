@@ -15,7 +15,8 @@ import numpy as np
 from cgl_ext._settings import require, unknown
 from cgl_ext.data import Protocol
 from cgl_ext.learner import Training
-from cgl_ext.strategies import strategy_settings
+from cgl_ext.strategies import make_strategy
+from cgl_ext.strategies.registry import strategy_name
 
 Place = tuple[str, str]  # a group ("protocol", "training" or "settings") and a name in it
 Grid = Mapping[str, Sequence[Any]]
@@ -26,11 +27,18 @@ def default_groups(strategy: str) -> dict[str, dict[str, Any]]:
 
     The protocol says what is measured, so a sweep never chooses among its values.
     """
+    made = make_strategy(strategy)
     return {
         "protocol": {**asdict(Protocol()), "accuracy": "balanced"},
-        "training": {**asdict(Training()), "backbone": None},
-        "settings": strategy_settings(strategy),
+        "training": asdict(Training()) | ({} if made.has_model else {"backbone": "gcn"}),
+        "settings": made.settings(),
     }
+
+
+def canonical(strategy: str) -> str:
+    """The one spelling of a strategy's name, which scopes are matched against."""
+    base, plus, _ = strategy.partition("+")
+    return strategy_name(make_strategy(strategy)) or base.strip() + ("+ssrm" if plus else "")
 
 
 def check_keys(grid: Grid, strategies: Sequence[str]) -> None:

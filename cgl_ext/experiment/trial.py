@@ -44,7 +44,7 @@ class Trial:
     @cached_property
     def identity(self) -> dict[str, Any]:
         """The fields as JSON gives them back."""
-        return json.loads(json.dumps(asdict(self)))
+        return json.loads(json.dumps(asdict(self), default=str))
 
     @cached_property
     def key(self) -> str:
