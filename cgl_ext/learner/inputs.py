@@ -2,6 +2,8 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from torch import Tensor
 
 from cgl_ext import _C
 from cgl_ext._settings import require, unknown
+from cgl_ext.graph.checks import edge_list, node_list
 from cgl_ext.nn.features import SPARSE_BELOW, Csr, offsets_of
 
 
@@ -57,21 +60,18 @@ def as_integers(name: str, value: Any, device: torch.device) -> Tensor:
 
 
 def as_nodes(value: Any, num_nodes: int, device: torch.device) -> Tensor:
-    """Node ids, from ids or from a mask over all nodes."""
-    tensor = as_tensor("nodes", value)
-    if tensor.dtype == torch.bool:
-        shape = list(tensor.shape)
-        require(shape == [num_nodes], f"a mask of nodes must have shape [{num_nodes}], got {shape}")
-        tensor = tensor.nonzero()
-    nodes = as_integers("nodes", tensor, device)
-    outside = nodes[(nodes < 0) | (nodes >= num_nodes)]
-    if len(outside):
-        raise NodeError(f"node {int(outside[0])} does not exist: there are {num_nodes} nodes")
-    return nodes
+    """Node ids, from one id, several, or a mask over all nodes."""
+    with _value_errors():
+        return node_list(torch.atleast_1d(as_tensor("nodes", value)), num_nodes, device, "nodes")
 
 
-class NodeError(ValueError, IndexError):
-    """A node id that is out of range."""
+@contextmanager
+def _value_errors() -> Iterator[None]:
+    """A learner answers every bad input with the one type."""
+    try:
+        yield
+    except (IndexError, TypeError) as error:
+        raise ValueError(str(error)) from None
 
 
 def as_chunk(x: Any, dtype: torch.dtype, device: torch.device) -> Tensor | Csr:
@@ -122,25 +122,10 @@ def as_edges(value: Any, old: int, new: int, ids: str | None, device: torch.devi
     """`edge_index` in whole-graph ids, for a batch of `new` nodes after `old` ones."""
     if ids not in (None, "global", "batch"):
         raise unknown("ids", ids, ["global", "batch"])
-    edges = torch.empty(2, 0) if value is None else as_tensor("edge_index", value)
-    if edges.numel() == 0:
-        return torch.empty(2, 0, dtype=torch.int64, device=device)
-    shape = list(edges.shape)
+    with _value_errors():
+        edges = edge_list(value, new if ids == "batch" else old + new, device)
     require(
-        len(shape) == 2 and shape[0] == 2, f"edge_index must have shape [2, edges], got {shape}"
-    )
-    if edges.dtype not in (torch.int32, torch.int64):
-        edges = as_integers("edge_index", edges.flatten(), device).view(2, -1)
-    edges = edges.to(device)
-    low, high = map(int, edges.aminmax())
-    limit = new if ids == "batch" else old + new
-    if low < 0 or high >= limit:
-        raise NodeError(
-            f"edge_index names node {low if low < 0 else high}, "
-            f"but {'the batch has' if ids == 'batch' else 'with this batch there are'} {limit} nodes"
-        )
-    require(
-        ids is not None or high >= min(old, new),
+        ids is not None or edges.numel() == 0 or int(edges.max()) >= min(old, new),
         f"every edge joins nodes below {min(old, new)}, as if the batch were numbered from zero, "
         f'but its nodes start at {old}: pass ids="batch" if it is, or ids="global" if the edges '
         "do join old nodes",

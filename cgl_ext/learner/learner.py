@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -62,6 +63,8 @@ class Learner:
         self.device = inputs.pick_device(device)
         self.seed, self.scenario = int(seed), scenario
         self.notes: list[str] = []  # what a run should tell its user
+        self.batches: list[dict[str, Any]] = []  # how many nodes, edges and labels each one added
+        self.extras: dict[str, Any] = {}  # names from files, and where the state was saved
 
         self.growing = GrowingGraph(directed=directed, device=self.device)
         self.features = Features(0, getattr(torch, self.training.dtype), self.device)
@@ -115,12 +118,15 @@ class Learner:
         new = len(features) - old
         edges = inputs.as_edges(edge_index, old, new, ids, self.device)
         nodes, given = self.labels.news(y, labels, old, new)
+        old_edges = self.graph.num_edges
         with self._all_or_nothing(trains=len(nodes) > 0):
             if new or edges.numel():
                 self.growing.grow(new, edges)
                 self.features = features
             if len(nodes):
                 self._learn_task(nodes, given, progress)
+            added = (self.graph.num_edges - old_edges) // (1 if self.graph.directed else 2)
+            self.batches.append({"nodes": new, "edges": added, "labels": len(nodes)})
         return torch.arange(old, old + new, device=self.device)
 
     def scores(self, nodes: Any = None) -> Tensor:
@@ -139,6 +145,26 @@ class Learner:
     def predict(self, nodes: Any = None, classes: Any = None) -> Tensor:
         """Each node's most likely label, among `classes` if given."""
         return self.labels.classes[self.labels.restrict(self.scores(nodes), classes).argmax(1)]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything to the folder `path`. A kill leaves its old state or the new, whole."""
+        from cgl_ext.learner import storage
+
+        storage.save(self, path)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        device: str | torch.device = "auto",
+        strategy: Strategy | None = None,
+        backbone: nn.Module | None = None,
+    ) -> Learner:
+        """Open a saved state. It names no code, so pass a strategy or backbone of your own again."""
+        from cgl_ext.learner import storage
+
+        return storage.load(cls, path, device, strategy, backbone)
 
     def state_dict(self) -> dict[str, Any]:
         """All that was learned, without the graph and the features. It shares live tensors."""

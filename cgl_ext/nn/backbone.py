@@ -1,18 +1,14 @@
 """What the training loop needs of a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
-from cgl_ext.graph import Block, Graph
-from cgl_ext.nn.features import Features
-from cgl_ext.nn.field import Field, View
+from cgl_ext.nn.field import Cut, Field, View, whole
 
 Weights = dict[str, Tensor]  # by parameter name
-Sampler = Callable[[Graph, Tensor, int], Block]  # (graph, rows, layer from the input)
 
 
 @dataclass(frozen=True)
@@ -65,21 +61,11 @@ class Backbone(nn.Module):
     def forward(self, constants: Any) -> Outputs:
         raise NotImplementedError
 
-    def constant_hops(self, features: Features) -> int:
-        """How many aggregations `constants` does, which therefore need no backward pass."""
-        return self.hops
-
     def prepare(
-        self, outputs: Sequence[View], probes: Sequence[View] = (), sample: Sampler | None = None
+        self, outputs: Sequence[View], probes: Sequence[View] = (), sample: Cut = whole
     ) -> Any:
         """The constants for the logits of `outputs` and the hidden states of `probes`."""
-        constant = self.constant_hops([*outputs, *probes][0].features)
-        training = torch.is_grad_enabled()
-
-        def whole(graph: Graph, rows: Tensor, layer: int) -> Block:
-            return graph.block(rows, transpose=training and layer >= constant)
-
-        return self.constants(Field(outputs, probes, self.hops, self.graph_head, sample or whole))
+        return self.constants(Field(outputs, probes, self.hops, self.graph_head, sample))
 
     def first_layer(self, view: View) -> Tensor:
         """The first layer's output before its ReLU; the hidden state where it is not exposed."""

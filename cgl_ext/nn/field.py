@@ -26,6 +26,11 @@ class View(NamedTuple):
 Cut = Callable[[Graph, Tensor, int], Block]  # (graph, rows, layer from the input) -> their Block
 
 
+def whole(graph: Graph, rows: Tensor, layer: int) -> Block:
+    """All the rows' edges. A transpose is built only if a backward pass asks for it."""
+    return graph.block(rows, transpose=False)
+
+
 class Field:
     """Several views, even of different graphs, as one block-diagonal chain of Blocks.
 

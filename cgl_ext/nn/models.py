@@ -7,8 +7,7 @@ from torch import Tensor, nn
 from cgl_ext._settings import require
 from cgl_ext.nn.backbone import Architecture, Backbone, Outputs, split_hidden
 from cgl_ext.nn.conv import Dense, GCNConv, GINConv, Input, Propagated, SAGEConv, product
-from cgl_ext.nn.features import Features
-from cgl_ext.nn.field import Field, View
+from cgl_ext.nn.field import Field, View, whole
 from cgl_ext.ops.aggregate import gcn_aggregate
 from cgl_ext.ops.mlp import mlp
 
@@ -43,13 +42,11 @@ class Layers(Backbone):
     def output_layer(self) -> nn.Module:
         return self.stack[-1]
 
-    def constant_hops(self, features: Features) -> int:
-        return 0 if features.is_sparse else 1
-
     def constants(self, field: Field) -> Constants:
         x = field.features()
-        dense = isinstance(x, Tensor)
-        return Constants(field, self.stack[0].propagate(x, field.blocks[0]) if dense else x)  # type: ignore[arg-type]
+        if isinstance(x, Tensor):
+            return Constants(field, self.stack[0].propagate(x, field.blocks[0]))
+        return Constants(field, x)
 
     def forward(self, constants: Constants) -> Outputs:
         field, h = constants.field, constants.x
@@ -60,7 +57,7 @@ class Layers(Backbone):
         return Outputs(None if h is None else self.stack[-1](h, field.head), probed)
 
     def first_layer(self, view: View) -> Tensor:
-        field = Field([], [view], 1, False, lambda graph, rows, _: graph.block(rows))
+        field = Field([], [view], 1, False, whole)
         last = [part for part in self.stack[0].modules() if getattr(part, "activation", None)][-1]
         last.activation = None  # type: ignore[assignment]
         try:
@@ -122,9 +119,6 @@ class SGC(Backbone):
 
     def output_layer(self) -> nn.Module:
         return self.output
-
-    def constant_hops(self, features: Features) -> int:
-        return 0 if features.is_sparse else self.hops
 
     def constants(self, field: Field) -> Constants:
         x = field.features()

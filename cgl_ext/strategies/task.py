@@ -11,9 +11,9 @@ from torch import Tensor
 
 from cgl_ext._settings import require, unknown
 from cgl_ext.graph import Graph
-from cgl_ext.nn.backbone import Backbone, Sampler, Weights
+from cgl_ext.nn.backbone import Backbone, Weights
 from cgl_ext.nn.features import Features
-from cgl_ext.nn.field import View
+from cgl_ext.nn.field import Cut, View, whole
 from cgl_ext.ops.cross_entropy import cross_entropy
 from cgl_ext.strategies.examples import Examples
 
@@ -39,7 +39,7 @@ class Pass:
     """One forward pass for several batches and probes, prepared once."""
 
     def __init__(
-        self, model: Backbone, parts: Sequence[Batch | Probe], sample: Sampler | None = None
+        self, model: Backbone, parts: Sequence[Batch | Probe], sample: Cut = whole
     ) -> None:
         self.batches = [part for part in parts if isinstance(part, Batch)]
         self.probes = [part for part in parts if isinstance(part, Probe)]
@@ -170,8 +170,7 @@ class Task:
             parts = (
                 [p for p in self.shared if p not in self.passes] if part in self.shared else [part]
             )
-            with torch.enable_grad():
-                self.passes.update(dict.fromkeys(parts, Pass(self.model, parts)))
+            self.passes.update(dict.fromkeys(parts, Pass(self.model, parts)))
         return self.passes[part]
 
     def _seen(self, examples: Examples, edges: str, features: Tensor | None) -> View:
