@@ -212,9 +212,11 @@ def test_moving_and_copying_keep_row_order(real_device, directed):
     assert graph.to(real_device) is graph
     assert same_order(graph.to("cpu").to(real_device), graph)
     assert torch.equal(graph.incoming.to("cpu").edge_index(), graph.edge_index().cpu())
-    twin = copy.deepcopy(growing)
-    twin.grow(1, random_edges(33, 20))
-    assert same_order(growing.grow(0), graph)
+    twin = copy.copy(growing)
+    later = twin.grow(1, random_edges(33, 20))
+    expected = later.edge_index()
+    growing.grow(1, random_edges(33, 20))
+    assert torch.equal(later.edge_index(), expected)
 
 
 @both_kinds

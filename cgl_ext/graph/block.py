@@ -10,6 +10,7 @@ from cgl_ext import _C
 from cgl_ext._native import empty
 from cgl_ext.graph.adjacency import Adjacency, unfilled
 from cgl_ext.graph.checks import node_count
+from cgl_ext.graph.eager import eager
 
 
 @dataclass(eq=False, repr=False)
@@ -49,11 +50,13 @@ class Block:
         """The int64 position of each row among the sources."""
         return self.incoming.columns.index_select(0, self.incoming.start).long()
 
+    @eager
     def edge_index(self) -> Tensor:
         """Return `[2, E]`: positions in `sources`, then positions in `rows`, with no self loops."""
         start, length, columns = self.incoming[:3]
         return Adjacency(start + 1, length - 1, columns).edge_index()
 
+    @eager
     def transposed(self) -> Adjacency:
         """Return the transpose that a backward pass reads, building it the first time."""
         if self.outgoing is None:
@@ -65,6 +68,7 @@ class Block:
         return self.outgoing
 
     @staticmethod
+    @eager
     def stack(blocks: Iterable["Block"]) -> "Block":
         """Join blocks, of one graph or several, along the diagonal: each reads its own sources."""
         parts = list(blocks)

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cgl_ext.graph.eager import unwrapped
+
 MAX_NODES = 2**31 - 1
 
 Ids = Tensor | np.ndarray | Sequence[Any]
@@ -92,4 +94,4 @@ def _as_tensor(ids: Ids, name: str) -> Tensor:
             raise TypeError(f"{name} must hold integer node ids: {error}") from None
     if ids.layout != torch.strided:
         raise TypeError(f"{name} must be a dense tensor of node ids, got {ids.layout}")
-    return ids.as_subclass(Tensor)
+    return unwrapped(ids).as_subclass(Tensor)

@@ -17,6 +17,7 @@ from cgl_ext.graph.checks import (
     node_list,
     usable_device,
 )
+from cgl_ext.graph.eager import eager
 from cgl_ext.graph.entries import pack_entries
 
 
@@ -44,6 +45,7 @@ class Graph:
         self.outgoing = self.outgoing.with_chunks(self.hub_length) if self.directed else incoming
 
     @classmethod
+    @eager
     def from_edge_index(cls, edge_index: Ids, num_nodes: int, directed: bool = False) -> "Graph":
         """Build a graph on the device of `edge_index`.
 
@@ -77,10 +79,12 @@ class Graph:
         """Return the int64 in-degree of each node, without a self loop."""
         return self.incoming.length.long()
 
+    @eager
     def edge_index(self) -> Tensor:
         """Return int64 `[2, num_edges]`, by target; an undirected edge is in both directions."""
         return self.incoming.edge_index()
 
+    @eager
     def to(self, device: torch.device | str) -> "Graph":
         """Return this graph on `device`, with each row in the same order."""
         device = usable_device(device)
@@ -90,6 +94,7 @@ class Graph:
         outgoing = self.outgoing.to(device) if self.directed else incoming
         return Graph(incoming, outgoing, self.directed, self.lineage, self.depth)
 
+    @eager
     def subgraph(self, nodes: Ids) -> "Graph":
         """Return the graph induced by `nodes`, in which a node's id is its position in `nodes`."""
         ids = node_list(nodes, self.num_nodes, self.device, "nodes")
@@ -106,6 +111,7 @@ class Graph:
         edges = torch.stack([torch.where(source < 0, target, source), target])
         return Graph.from_edge_index(edges, len(ids), self.directed)
 
+    @eager
     def block(self, rows: Ids, *, transpose: bool = True, compact: bool = True) -> Block:
         """Return the Block that computes only `rows`, at the cost of their entries.
 
@@ -117,6 +123,7 @@ class Graph:
         ids = node_list(rows, self.num_nodes, self.device, "rows")
         return self._block(ids, self.incoming.select(ids).packed(ids), transpose, compact)
 
+    @eager
     def sample_block(self, rows: Ids, fanout: int, seed: int, *, transpose: bool = True) -> Block:
         """Return a Block in which each row keeps at most `fanout` of its neighbours.
 
@@ -142,6 +149,7 @@ class Graph:
         depth = earlier.depth
         return depth <= self.depth and self.lineage[depth] is earlier.lineage[depth]
 
+    @eager
     def entries_since(self, earlier: "Graph | None") -> dict[str, Tensor]:
         """Return what was appended after the snapshot `earlier` (None: everything), to be stored.
 

@@ -1,5 +1,6 @@
 """GrowingGraph: appends batches, and hands out a snapshot after each."""
 
+import copy
 import threading
 from collections.abc import Mapping, Sequence
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from cgl_ext.graph.adjacency import Adjacency
 from cgl_ext.graph.checks import Ids, edge_list, node_count, usable_device
+from cgl_ext.graph.eager import eager
 from cgl_ext.graph.entries import unpack_entries
 from cgl_ext.graph.graph import Graph
 from cgl_ext.graph.store import Store
@@ -27,6 +29,7 @@ class GrowingGraph:
         (tensor([1, 1]), tensor([2, 1, 1]))
     """
 
+    @eager
     def __init__(self, directed: bool = False, device: torch.device | str = "cpu") -> None:
         blank = Store.blank(usable_device(device))
         # Incoming edges, then outgoing ones if directed. One attribute, so it changes in one step.
@@ -40,6 +43,7 @@ class GrowingGraph:
         """The latest snapshot."""
         return self._state[0]
 
+    @eager
     def grow(self, num_new_nodes: int, edge_index: Ids | None = None) -> Graph:
         """Append a batch and return the graph after it. A call that raises changes nothing.
 
@@ -57,11 +61,13 @@ class GrowingGraph:
                 batches.append(stores[1].unseen(target, source, num_nodes, False))
             return self._append(batches)
 
+    @eager
     def replay(self, entries: Mapping[str, Tensor]) -> Graph:
         """Append what `Graph.entries_since` returned; raise ValueError if it does not fit."""
         with _CHANGING:
             return self._append(unpack_entries(entries, self._state[1]))
 
+    @eager
     def rewind(self, earlier: Graph) -> None:
         """Undo every append after the snapshot `earlier`. Later snapshots still stay valid."""
         with _CHANGING:
@@ -82,6 +88,9 @@ class GrowingGraph:
         graph = Graph(stores[0].rows(), stores[-1].rows(), before.directed, lineage, depth)
         self._state = graph, stores
         return graph
+
+    def __copy__(self) -> "GrowingGraph":
+        return copy.deepcopy(self)  # two owners of one pool would overwrite each other's rows
 
     def __repr__(self) -> str:
         return f"Growing{self.graph}"

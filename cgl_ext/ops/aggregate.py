@@ -1,12 +1,16 @@
 """gcn_aggregate: normalised neighbourhood sums, with bias and ReLU in the same pass."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active
-from torch._C._functorch import is_legacy_batchedtensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _has_storage,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import Function, forward_ad
 
 from cgl_ext import _C
@@ -14,6 +18,7 @@ from cgl_ext._native import empty
 from cgl_ext._settings import unknown
 from cgl_ext.graph import Block, Graph
 from cgl_ext.graph.checks import Ids, node_list
+from cgl_ext.graph.eager import eager
 
 # The flags of csrc/aggregate/operator.h.
 _NORMS = {"sum": 0, "sym": 1, "mean": 2}
@@ -68,7 +73,7 @@ def gcn_aggregate(
     if bias is not None:
         bias = _checked_bias(bias, x)
     if rows is not None:
-        graph = _untransformed(_block_of_rows, graph, rows)
+        graph = _block_of_rows(graph, rows)
         if len(graph.sources) < len(x):
             x = x.index_select(0, graph.sources)
     mode = _NORMS[norm] + (_SELF_LOOPS if self_loops else 0) + (_RELU if activation else 0)
@@ -115,6 +120,7 @@ def _checked_bias(bias: Tensor, x: Tensor) -> Tensor:
     return bias.to(dtype)
 
 
+@eager
 def _block_of_rows(graph: Graph | Block, rows: Ids) -> Block:
     if isinstance(graph, Block):
         raise ValueError("rows= needs a Graph: a Block has its rows already")
@@ -130,7 +136,12 @@ def _matrix(graph: Graph | Block, mode: int) -> Matrix:
             return [*graph.outgoing, graph.incoming.length, graph.incoming.length, None]
         return [*graph.incoming, None, None, None]
     if mode & _TRANSPOSED:
-        return [*graph.transposed(), graph.source_degree, graph.row_degree, graph.gain]
+        return [
+            *(graph.outgoing or graph.transposed()),
+            graph.source_degree,
+            graph.row_degree,
+            graph.gain,
+        ]
     return [*graph.incoming, graph.row_degree, graph.source_degree, graph.gain]
 
 
@@ -169,9 +180,11 @@ def _transformed() -> bool:
     return _are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def _has_memory(x: Tensor) -> bool:
-    """Whether a kernel can be handed `x` itself, and not a tracer's stand-in for it."""
-    return type(x) in _PLAIN and not is_legacy_batchedtensor(x)
+def _direct(x: Tensor) -> bool:
+    """Whether `x` can go straight to a kernel: it is no stand-in, and no tracer is listening."""
+    return (
+        type(x) in _PLAIN and _has_storage(x) and not (_len_torch_dispatch_stack() or _is_tracing())
+    )
 
 
 def _apply(x: Tensor, bias: Tensor | None, graph: Graph | Block, mode: int) -> Tensor:
@@ -180,12 +193,12 @@ def _apply(x: Tensor, bias: Tensor | None, graph: Graph | Block, mode: int) -> T
     if not torch.compiler.is_compiling():
         if _transformed():
             return _Transformable.apply(x, bias, graph, mode)
-        if _has_memory(x):
+        if _direct(x):
             if tracked or (bias is not None and bias.requires_grad and torch.is_grad_enabled()):
                 return _Aggregate.apply(x, bias, graph, mode)
             return _launch(x, None, bias, _matrix(graph, mode), mode)[0]
-    matrix = _matrix(graph, mode)
-    return _op(x, bias, matrix, _matrix(graph, _transposed(mode)) if tracked else matrix, mode)
+    transpose = _matrix(graph, _transposed(mode)) if tracked or graph.outgoing else []
+    return _op(x, bias, _matrix(graph, mode), transpose, mode)
 
 
 class _Aggregate(Function):
@@ -204,7 +217,8 @@ class _Aggregate(Function):
         out = ctx.saved_tensors[0] if ctx.mode & _RELU else None
         for_x, for_bias = ctx.needs_input_grad[:2]
         mode = _transposed(ctx.mode)
-        if not (torch.is_grad_enabled() or _transformed()) and _has_memory(grad):
+        fused = not (torch.is_grad_enabled() or _transformed())
+        if fused and _direct(grad) and (out is None or _has_storage(out)):
             matrix = _matrix(ctx.graph, mode if for_x else ctx.mode)
             return *_launch(grad, out, None, matrix, mode, for_x, for_bias), None, None
         grad = _gated(grad, out)
@@ -245,26 +259,6 @@ class _Transformable(Function):
         return _apply(x.flatten(1), bias, graph, mode).unflatten(1, x.shape[1:]), 1
 
 
-class _Untransformed(Function):
-    """Calls a function outside torch.func's transforms, whose tensors have no memory."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(function: Callable[..., Block], *arguments: Any) -> Block:
-        return function(*arguments)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        pass
-
-
-def _untransformed(function: Callable[..., Block], *arguments: Any) -> Block:
-    if _are_functorch_transforms_active():
-        return _Untransformed.apply(function, *arguments)
-    return function(*arguments)
-
-
 @torch.library.custom_op("cgl_ext::aggregate", mutates_args=())
 def _op(
     x: Tensor,
@@ -300,12 +294,13 @@ def _(
 
 def _save_op(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     matrix, transpose, ctx.mode = inputs[2:]
+    ctx.split = len(matrix)
     ctx.save_for_backward(output if ctx.mode & _RELU else None, *matrix, *transpose)
 
 
 def _differentiate_op(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
     out, *saved = ctx.saved_tensors
-    matrix, transpose = saved[: len(saved) // 2], saved[len(saved) // 2 :]
+    matrix, transpose = saved[: ctx.split], saved[ctx.split :]
     (for_x, for_bias), mode = ctx.needs_input_grad[:2], _transposed(ctx.mode)
     if for_x and not torch.is_grad_enabled():
         grad_x, grad_bias = _backward_op(grad, out, transpose, mode, for_bias)
