@@ -47,7 +47,9 @@ def test_random_shapes(device, n, d, h, c):
 @both_dtypes
 @pytest.mark.parametrize("shape", SHAPES)
 def test_linear_matches_the_plain_product(device, dtype, shape):
-    x, w, _, _ = sample(*shape, device, dtype)
+    x, w, b, _ = sample(*shape, device, dtype)
+    expected = with_gradients(lambda w, b: (x.double() @ w + b).relu(), w.double(), b.double())
+    assert_near(with_gradients(partial(linear, x, relu=True), w, b), expected)
     expected = with_gradients(x.double().matmul, w.double())
     assert_near(with_gradients(partial(linear, x), w), expected)
 
@@ -56,7 +58,8 @@ def test_is_twice_differentiable(device):
     x, w1, b1, w2 = sample(7, 3, 33, 2, device, torch.float64)
     w1 = w1 + 0.01 * torch.rand_like(w1)  # away from the ReLU's corner
     assert_twice_differentiable(partial(mlp, x), w1, b1 + 0.001, w2)
-    assert_twice_differentiable(partial(linear, x), w1)
+    assert_twice_differentiable(partial(linear, x, relu=True), w1, b1 + 0.001)
+    assert_twice_differentiable(linear, x, w1, b1)
 
 
 @pytest.mark.parametrize("bias", [False, True])

@@ -2,8 +2,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from step_checks import assert_near, assert_same_bits_on_any_threads, both_dtypes
 
-from cgl_ext.ops.projection import gem_coefficients
+from cgl_ext.ops.projection import gem_coefficients, project_gradients
 from cgl_ext.reference import projection as reference
 
 RIDGE = 1e-3
@@ -67,7 +68,45 @@ def test_ends_on_nan(device):
     assert gem_coefficients(gram, -torch.ones(3, device=device), 0.5, RIDGE).tolist() == [0.5] * 3
 
 
+def projected(project, tasks):
+    gradients = [gradient.clone() for gradient in tasks[-1]]
+    project(gradients, tasks[:-1], 0.05, RIDGE)
+    return gradients
+
+
+def task_gradients(count, shapes, device, dtype=torch.float32):
+    """The last task opposes the first."""
+    tasks = [[torch.randn(s, dtype=dtype, device=device) for s in shapes] for _ in range(count)]
+    return [*tasks, [3 * torch.randn_like(gradient) - gradient for gradient in tasks[0]]]
+
+
+@both_dtypes
+@pytest.mark.parametrize("count", [1, 4, 9])
+def test_projection_matches_the_reference(device, dtype, count):
+    tasks = task_gradients(count, [(71, 61), (0,), (5,)], device, dtype)
+    actual = projected(project_gradients, tasks)
+    assert_near(actual, projected(reference.project_gradients, tasks))
+    assert not torch.equal(actual[0], tasks[-1][0])
+
+
+def test_projection_of_more_tasks_than_one_launch_takes(device):
+    tasks = task_gradients(66, [(300,)], device)
+    assert_near(projected(project_gradients, tasks), projected(reference.project_gradients, tasks))
+
+
+def test_an_unopposed_gradient_keeps_its_bits(device):
+    tasks = [[gradient] for gradient in torch.rand(4, 99, device=device)]
+    assert torch.equal(projected(project_gradients, tasks)[0], tasks[-1][0])
+
+
+def test_bits_do_not_depend_on_threads(real_device):
+    tasks = task_gradients(5, [(30_001,)], real_device, torch.float64)
+    assert_same_bits_on_any_threads(lambda: projected(project_gradients, tasks))
+
+
 def test_refuses_mismatched_arguments():
+    with pytest.raises(ValueError, match=r"each gradient must have shape \[3\], got \[2\]"):
+        project_gradients([torch.ones(2)], [[torch.ones(3)]], 0.5, RIDGE)
     with pytest.raises(ValueError, match=r"gram must have shape \[2, 2\], got \[3, 3\]"):
         gem_coefficients(torch.eye(3), torch.ones(2), 0.5, RIDGE)
     with pytest.raises(ValueError, match="ridge at least 0"):

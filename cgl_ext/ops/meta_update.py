@@ -33,7 +33,6 @@ def inner_step(
     mean: Tensor,
     square: Tensor,
     count: Tensor,
-    *,
     second_order: bool = False,
 ) -> InnerStep:
     """Take an Adam step on the clamped gradient, scaled by `LeakyReLU(rate)`, into new weights.

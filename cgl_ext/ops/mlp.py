@@ -24,19 +24,26 @@ def mlp(x: Tensor, w1: Tensor, b1: Tensor | None, w2: Tensor) -> Tensor:
     """Return `relu(x @ w1 + b1) @ w2` for constant `x`, differentiable to any order."""
     require(not x.requires_grad, "x must be a constant: detach it")
     if not x.is_cpu:
-        return (x @ w1 if b1 is None else torch.addmm(b1, x, w1)).relu_() @ w2
+        return linear(x, w1, b1, relu=True) @ w2
     x = x.contiguous()
     if not torch.is_grad_enabled():
         return _forward(_Pass(x, None, None), w1, b1, w2)
     return _Mlp.apply(_Pass(x, None, _hidden_layer(x, w2)), w1, b1, w2, True)
 
 
-def linear(x: Tensor, w: Tensor) -> Tensor:
-    """Return `x @ w` for constant `x`, differentiable to any order."""
-    require(not x.requires_grad, "x must be a constant: detach it")
-    if not x.is_cpu or w.shape[-1] < _LEAST_OUTPUTS:
-        return x @ w
-    return _Linear.apply(w, x.contiguous(), False)
+def linear(x: Tensor, w: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    """Return `x @ w + bias`, through a ReLU if asked, differentiable to any order.
+
+    The kernel takes a constant `x`; one that needs a gradient goes to torch's product.
+    """
+    if x.is_cpu and not x.requires_grad and w.shape[-1] >= _LEAST_OUTPUTS:
+        return _Linear.apply(x.contiguous(), w, bias, relu)
+    out = x @ w if bias is None else torch.addmm(bias, x, w)
+    return out.relu_() if relu else out
+
+
+def _contiguous(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()
 
 
 class _Pass(NamedTuple):
@@ -65,9 +72,7 @@ def _hidden_layer(x: Tensor, w2: Tensor) -> Tensor:
 def _forward(state: _Pass, w1: Tensor | None, b1: Tensor | None, w2: Tensor) -> Tensor:
     x, gate, hidden = state
     out = empty((x.shape[0], w2.shape[-1]), dtype=x.dtype, device=x.device)
-    w1 = None if w1 is None else w1.contiguous()
-    b1 = None if b1 is None else b1.contiguous()
-    _C.mlp_forward(x, w1, b1, w2.contiguous(), gate, hidden, out)
+    _C.mlp_forward(x, _contiguous(w1), _contiguous(b1), w2.contiguous(), gate, hidden, out)
     return out
 
 
@@ -118,13 +123,29 @@ class _MlpGradient(torch.autograd.Function):
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, w: Tensor, x: Tensor, transposed: bool) -> Tensor:
-        ctx.save_for_backward(x)
-        ctx.transposed = transposed
-        out = empty((x.shape[transposed], w.shape[-1]), dtype=x.dtype, device=x.device)
-        (_C.linear_backward if transposed else _C.linear_forward)(x, w.contiguous(), out)
+    def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
+        out = empty((x.shape[0], w.shape[-1]), dtype=x.dtype, device=x.device)
+        _C.linear_forward(x, w.contiguous(), _contiguous(bias), relu, out)
+        ctx.save_for_backward(x, out if relu else None)
         return out
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
-        return _Linear.apply(upstream, *ctx.saved_tensors, not ctx.transposed), None, None
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        x, rectified = ctx.saved_tensors
+        if rectified is not None:
+            upstream = torch.ops.aten.threshold_backward(upstream, rectified.detach(), 0)
+        of_bias = upstream.sum(0) if ctx.needs_input_grad[2] else None
+        return None, _LinearGradient.apply(x, upstream), of_bias, None
+
+
+class _LinearGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, upstream: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        out = x.new_empty((x.shape[1], upstream.shape[1]))
+        _C.linear_backward(x, upstream.contiguous(), out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, direction: Tensor) -> tuple[None, Tensor]:
+        return None, _Linear.apply(*ctx.saved_tensors, direction, None, False)

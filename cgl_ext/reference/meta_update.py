@@ -15,7 +15,6 @@ def inner_step(
     mean: Tensor,
     square: Tensor,
     count: Tensor,
-    *,
     second_order: bool = False,
 ) -> InnerStep:
     """See `cgl_ext.ops.meta_update.inner_step`."""

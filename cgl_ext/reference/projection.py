@@ -1,8 +1,21 @@
-"""`gem_coefficients` as a non-negative least-squares problem."""
+"""GEM's projection in plain PyTorch, its programme as non-negative least squares."""
+
+from collections.abc import Sequence
 
 import torch
 from scipy.optimize import nnls
 from torch import Tensor
+
+
+def project_gradients(
+    gradients: Sequence[Tensor], old: Sequence[Sequence[Tensor]], margin: float, ridge: float
+) -> None:
+    """See `cgl_ext.ops.projection.project_gradients`."""
+    rows = torch.stack([torch.cat([g.flatten() for g in task]) for task in (*old, gradients)])
+    earlier, present = rows[:-1].double(), rows[-1].double()
+    change = gem_coefficients(earlier @ earlier.T, earlier @ present, margin, ridge) @ earlier
+    for gradient, part in zip(gradients, change.split([g.numel() for g in gradients]), strict=True):
+        gradient += part.view_as(gradient)
 
 
 def gem_coefficients(gram: Tensor, products: Tensor, margin: float, ridge: float) -> Tensor:

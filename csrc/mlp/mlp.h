@@ -21,9 +21,10 @@ CGL_CPU_KERNEL(void, mlp_backward,
                 const Tensor& hidden, const Tensor& upstream, const Tensor& of_w1,
                 const Tensor& of_b1, const Tensor& of_w2));
 
-// out [n, h] = x @ w [d, h].
+// out [n, h] = x @ w [d, h] + bias [h] (or None), through a ReLU if asked.
 CGL_CPU_KERNEL(void, linear_forward,
-               (const Context& ctx, const Tensor& x, const Tensor& w, const Tensor& out));
+               (const Context& ctx, const Tensor& x, const Tensor& w, const Tensor& bias, bool relu,
+                const Tensor& out));
 
 // out [d, h] = x.T @ upstream [n, h].
 CGL_CPU_KERNEL(void, linear_backward,

@@ -60,6 +60,14 @@ OwnPanels<T> pack_transposed(const T* matrix, int64_t rows, int64_t columns) {
   return packed;
 }
 
+template <class T>
+OwnPanels<T> pack_bias(const Tensor& bias, const char* name, int64_t width) {
+  OwnPanels<T> packed(1, width);
+  std::fill_n(packed.data, packed.size(), T(0));
+  if (bias) std::copy_n(shaped<T>(bias, name, {width}), width, packed.data);
+  return packed;
+}
+
 // Packs w [d, h] and calls body(packed w, thread, first row, rows) for each band of rows.
 template <class T, class Body>
 void for_bands(int threads, const Input<T>& x, const T* w, int64_t h, Body body) {
@@ -154,9 +162,8 @@ void mlp_forward(const Context& ctx, const Tensor& x, const Tensor& w1, const Te
     const auto kept = hidden_layer<T>(hidden, "hidden", in.rows, h);
     T* const result = shaped<T>(out, "out", {in.rows, c});
     const OwnPanels<T> second = pack_transposed(w2.data<T>(), h, c);
-    const OwnPanels<T> bias(1, h), unkept(hidden ? 0 : threads * kBandRows, h);
-    std::fill_n(bias.data, bias.size(), T(0));
-    if (b1) std::copy_n(shaped<T>(b1, "b1", {h}), h, bias.data);
+    const OwnPanels<T> bias = pack_bias<T>(b1, "b1", h),
+                       unkept(hidden ? 0 : threads * kBandRows, h);
 
     for_bands(threads, in, first_weights, h,
               [&](const Panels<T>& w, int thread, int64_t first, int64_t rows) {
@@ -212,23 +219,27 @@ void mlp_backward(const Context& ctx, const Tensor& x, const Tensor& w2, const T
   });
 }
 
-void linear_forward(const Context& ctx, const Tensor& x, const Tensor& w, const Tensor& out) {
+void linear_forward(const Context& ctx, const Tensor& x, const Tensor& w, const Tensor& bias,
+                    bool relu, const Tensor& out) {
   with_real(x, [&]<class T>(T) {
     const Input<T> in(x);
     const int64_t h = w.shape[1];
     const T* const weights = shaped<T>(w, "w", {in.width, h});
     T* const result = shaped<T>(out, "out", {in.rows, h});
-    for_bands(in.threads(ctx, h), in, weights, h,
-              [&](const Panels<T>& packed, int, int64_t first, int64_t rows) {
-                for (int64_t p = 0; p < packed.count(); ++p) {
-                  multiply_panel<T>({in.row(first), in.width, 1}, rows, packed.at(p), in.width,
-                                    {in.share(first + rows, rows, p, packed.count())},
-                                    [=](int64_t i, int column, Vec<T> v) {
-                                      store_inside(result + (first + i) * h, p * kPanel<T> + column,
-                                                   h, v);
-                                    });
-                }
-              });
+    const OwnPanels<T> shift = pack_bias<T>(bias, "bias", h);
+    const T least = relu ? 0 : -INFINITY;
+    const auto band = [&](const Panels<T>& packed, int, int64_t first, int64_t rows) {
+      for (int64_t p = 0; p < packed.count(); ++p) {
+        const auto finish = [=, added = shift.at(p)](int64_t i, int column, Vec<T> v) {
+          v += load(added + column);
+          store_inside(result + (first + i) * h, p * kPanel<T> + column, h,
+                       v < least ? splat(least) : v);
+        };
+        multiply_panel<T>({in.row(first), in.width, 1}, rows, packed.at(p), in.width,
+                          {in.share(first + rows, rows, p, packed.count())}, finish);
+      }
+    };
+    for_bands(in.threads(ctx, h), in, weights, h, band);
   });
 }
 

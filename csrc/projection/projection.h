@@ -1,12 +1,26 @@
+// GEM's projection of a gradient: dot products, a small quadratic programme, and a weighted sum.
+#pragma once
+
+#include <vector>
+
+#include "common/kernel.h"
+
 // GEM's dual problem: the v >= margin that minimises v'(gram + ridge I)v / 2 + products'v, or
 // zeros if no product is negative. All tensors are contiguous float64.
 //
 // gram [t, t], symmetric and positive semidefinite up to rounding; products [t];
 // coefficients [t], written; workspace [t + 4, t + 1].
-#pragma once
-
-#include "common/kernel.h"
-
 CGL_KERNEL(void, gem_coefficients,
            (const Context& ctx, const Tensor& gram, const Tensor& products, double margin,
             double ridge, const Tensor& coefficients, const Tensor& workspace));
+
+// Adds the dot products of m contiguous tensors of one shape, float32 or float64, to gram [m, m].
+// partials is workspace [k, m, m] for any k > 0. Both are float64, as are all but short sums.
+CGL_KERNEL(void, add_gram,
+           (const Context& ctx, const std::vector<Tensor>& rows, const Tensor& gram,
+            const Tensor& partials));
+
+// total += the sum of coefficients[k] * rows[k], for float64 coefficients [m].
+CGL_KERNEL(void, add_combination,
+           (const Context& ctx, const std::vector<Tensor>& rows, const Tensor& coefficients,
+            const Tensor& total));

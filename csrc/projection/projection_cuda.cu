@@ -1,6 +1,7 @@
-#include "common/cuda.h"
+#include "common/elementwise_cuda.h"
+
 #include "projection/active_set.h"
-#include "projection/projection.h"
+#include "projection/rules.h"
 
 namespace cgl::CGL_BACKEND {
 namespace {
@@ -16,7 +17,71 @@ __global__ void solve_in_one_block(ActiveSet problem) {
   problem.solve(WholeBlock{rank, size, rank / kWarp, size / kWarp, rank % kWarp, kWarp});
 }
 
+constexpr int kTile = 4, kGroup = 64;
+
+// Rows `first` onwards. Their addresses travel as launch arguments, which a CUDA graph records.
+template <class T>
+struct Group {
+  const T* rows[kGroup];
+  int first, count;
+
+  Group(const std::vector<const T*>& all, int first)
+      : rows{}, first(first), count(std::min(kGroup, int(all.size()) - first)) {
+    std::copy_n(&all[first], count, rows);
+  }
+  CGL_HOST_DEVICE int tiles() const { return int(ceil_div(count, kTile)); }
+};
+
+// A block sums one tile of the Gram matrix over one part of the elements. Blocks that start
+// together share a part, and so find each other's rows in L2.
+template <class T>
+__global__ void sum_gram_tiles(Group<T> above, Group<T> beside, int64_t length, int64_t size,
+                               double* partials) {
+  const int top = blockIdx.x / beside.tiles() * kTile, left = blockIdx.x % beside.tiles() * kTile;
+  if (beside.first + left > above.first + top) return;
+  const T *a[kTile], *b[kTile];
+  for (int i = 0; i < kTile; ++i) {
+    a[i] = above.rows[min(top + i, above.count - 1)];
+    b[i] = beside.rows[min(left + i, beside.count - 1)];
+  }
+  T tile[kTile][kTile] = {};
+  for (int64_t e = int64_t(blockIdx.y) * kSumThreads + threadIdx.x; e < length;
+       e += int64_t(gridDim.y) * kSumThreads) {
+    for (int i = 0; i < kTile; ++i) {
+      for (int j = 0; j < kTile; ++j) tile[i][j] += a[i][e] * b[j][e];
+    }
+  }
+  double* const sums = partials + blockIdx.y * size * size;
+#pragma unroll
+  for (int i = 0; i < kTile; ++i) {
+#pragma unroll
+    for (int j = 0; j < kTile; ++j) {
+      const int64_t row = above.first + top + i, column = beside.first + left + j;
+      if (row >= size || column > row) continue;
+      const double total = sum_over_block(double(tile[i][j]));
+      if (threadIdx.x == 0) sums[row * size + column] = sums[column * size + row] = total;
+    }
+  }
+}
+
 }  // namespace
+
+void add_gram(const Context& ctx, const std::vector<Tensor>& rows, const Tensor& gram,
+              const Tensor& partials) {
+  with_real(rows.at(0), [&]<class T>(T) {
+    const Gram<T> in(rows, gram, partials);
+    const int64_t parts = std::min(ceil_div(in.length, 8 * kSumThreads), in.most_parts);
+    for (int top = 0; top < in.size; top += kGroup) {
+      for (int left = 0; left <= top; left += kGroup) {
+        const Group<T> above(in.rows, top), beside(in.rows, left);
+        launch(ctx, sum_gram_tiles<T>, {above.tiles() * beside.tiles(), kSumThreads, 0, parts},
+               above, beside, in.length, in.size, in.partials);
+      }
+    }
+    launch(ctx, sum_partials<double>, {in.size * in.size, kSumThreads}, in.partials, parts, in.sums,
+           true);
+  });
+}
 
 void gem_coefficients(const Context& ctx, const Tensor& gram, const Tensor& products, double margin,
                       double ridge, const Tensor& coefficients, const Tensor& workspace) {

@@ -1,0 +1,110 @@
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from cgl_ext.nn.backbone import Backbone, Weights, grown
+from cgl_ext.ops import meta_update
+from cgl_ext.strategies.base import Strategy
+from cgl_ext.strategies.optimizer import Adam
+from cgl_ext.strategies.samplers import SamplerName, choose
+from cgl_ext.strategies.step import Step
+from cgl_ext.strategies.task import Batch, Task
+
+FIRST_RATE = 0.005
+
+
+@dataclass
+class MetaCLGraph(Strategy):
+    """Meta-learning with replay: look one step ahead on the task, with a learned rate for each
+    weight, and learn from the loss there on the task joined with `budget` stored nodes a class.
+
+    `update="paper"` takes the paper's plain steps. `"adam"` takes those of its released code: Adam
+    for the look-ahead, the weights and the rates, on clamped and clipped gradients. `second_order`
+    also differentiates through the look-ahead's gradient.
+    """
+
+    budget: int = 10
+    sampler: SamplerName = "coverage"
+    radius: float | None = None
+    update: Literal["adam", "paper"] = "adam"  # type: ignore[assignment]
+    second_order: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.at_least(0, "budget", "radius")
+
+    def before_task(self, model: Backbone, task: Task) -> None:
+        weights = model.weights()
+        rates = self.state.get("rates") or {
+            name: torch.full_like(w, FIRST_RATE) for name, w in weights.items()
+        }
+        self.rates = self.state["rates"] = grown(rates, weights, FIRST_RATE)
+        if self.update == "adam":
+            state = self.state.setdefault("rate_optimizer", {})
+            self.rate_optimizer = Adam(state, self.rates, task.lr, task.weight_decay)
+            self.moments = Adam({}, weights, task.lr).state  # the look-ahead's, new for each task
+
+        # The main batch becomes the task's share of the meta loss.
+        self.task_alone = task.main.weights
+        self.replay: Batch | None = None
+        if memory := self.memory:
+            self.replay = task.batch(memory, edges="own")
+            joined = task.balance(task.examples + memory)
+            task.main.weights, self.replay.weights = joined.split([len(task.examples), len(memory)])
+
+    def loss(self, step: Step, task_loss: Tensor) -> Tensor:
+        return task_loss if self.replay is None else task_loss + step.cross_entropy(self.replay)
+
+    def take_step(self, step: Step) -> Tensor:
+        inner = step.gradients(step.cross_entropy(None, self.task_alone), self.second_order)
+        return (self.adam_step if self.update == "adam" else self.paper_step)(step, inner)
+
+    def paper_step(self, step: Step, inner: Weights) -> Tensor:
+        with torch.no_grad():
+            fast = {
+                n: w.addcmul(self.rates[n], inner[n], value=-1) for n, w in step.weights.items()
+            }
+            by_inner = {n: -rate for n, rate in self.rates.items() if self.second_order}
+        loss, at_fast, at_weights = meta_gradients(step, fast, inner, by_inner)
+        for name, weight in step.weights.items():
+            tensors = (group[name] for group in (self.rates, fast, inner, at_fast, at_weights))
+            meta_update.descend(weight, *tensors, lr=step.task.lr)
+        return loss
+
+    def adam_step(self, step: Step, inner: Weights) -> Tensor:
+        count = self.moments["count"].add_(1)
+        fast, of_rates, by_inner = {}, {}, {}
+        for name, weight in step.weights.items():
+            mean, square = self.moments["mean"][name], self.moments["square"][name]
+            fast[name], of_rates[name], derivative = meta_update.inner_step(
+                weight, inner[name], self.rates[name], mean, square, count, self.second_order
+            )
+            if derivative is not None:
+                by_inner[name] = derivative
+        loss, at_fast, at_weights = meta_gradients(step, fast, inner, by_inner)
+        clip_weights, clip_rates = meta_update.rate_gradients(
+            [*of_rates.values()], [*at_fast.values()], [*at_weights.values()]
+        )
+        step.descend(at_weights, scale=clip_weights)
+        self.rate_optimizer.step(of_rates, scale=clip_rates)
+        return loss
+
+    def after_task(self, model: Backbone, task: Task) -> None:
+        self.remember(choose(task, self.budget, self.sampler, radius=self.radius))
+
+
+def meta_gradients(
+    step: Step, fast: Weights, inner: Weights, by_inner: Weights
+) -> tuple[Tensor, Weights, Weights]:
+    """The meta loss and its gradients at the fast weights and at the weights. They are the same
+    unless `by_inner` holds the fast weights' derivatives by the `inner` gradients."""
+    ahead = step.at({name: w.requires_grad_() for name, w in fast.items()})
+    loss = ahead.loss()
+    at_fast = ahead.gradients(loss)
+    if not by_inner:
+        return loss, at_fast, at_fast
+    along = [inner[n].flatten() @ (by_inner[n] * at_fast[n]).flatten() for n in inner]
+    curvature = step.gradients(torch.stack(along).sum())
+    return loss, at_fast, {name: at_fast[name] + curvature[name] for name in inner}
