@@ -19,7 +19,9 @@ def batches(tasks=3, size=40, sparse=False, seed=0):
     width = 300 if sparse else 12
     y = torch.arange(tasks * size) // size * 2 + torch.arange(tasks * size) % 2
     if sparse:
-        x = (uniform(len(y), width) < 0.005 + 0.5 * (torch.arange(width) // 10 == y[:, None])).float()
+        x = (
+            uniform(len(y), width) < 0.005 + 0.5 * (torch.arange(width) // 10 == y[:, None])
+        ).float()
     else:
         x = uniform(len(y), width) + 2 * (torch.arange(width) // 2 == y[:, None])
     edges = (uniform(len(y), len(y)) < 0.004 + 0.1 * (y == y[:, None])).nonzero().T

@@ -97,6 +97,7 @@ class Learner:
         """What the strategy keeps between tasks, with the features of the nodes it remembers."""
         return self.strategy.stored_bytes(self.features.width * self.features.dtype.itemsize)
 
+    @torch.inference_mode(False)
     def learn(
         self,
         x: Any = None,
@@ -161,7 +162,7 @@ class Learner:
         strategy: Strategy | None = None,
         backbone: nn.Module | None = None,
     ) -> Learner:
-        """Open a saved state. It names no code, so pass a strategy or backbone of your own again."""
+        """Open a saved state. It names no code: pass your own strategy or backbone again."""
         from cgl_ext.learner import storage
 
         return storage.load(cls, path, device, strategy, backbone)
@@ -176,7 +177,7 @@ class Learner:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from `state`. The learner must hold the graph as it was at that state's last task."""
+        """Go on from `state`. The learner must hold the graph of that state's last task."""
         state = map_tensors(state, lambda tensor: tensor.detach().to(self.device, copy=True))
         self.labels = Labels(**state["labels"])
         self.model = None
@@ -240,7 +241,7 @@ class Learner:
     def _learn_task(self, nodes: Tensor, given: Tensor, progress: Progress | None) -> None:
         index, old_classes = self.num_tasks, len(self.labels.classes)
         self.labels, columns = self.labels.with_task(nodes, given)
-        with self._seeded() as generator, torch.inference_mode(False), torch.enable_grad():
+        with self._seeded() as generator, torch.enable_grad():
             model = self.model = self._build_model() if self.model is None else self.model
             model.grow(len(self.labels.classes))
             task = Task(
@@ -265,6 +266,7 @@ class Learner:
                 model.eval()
             self.strategy.after_task(model, task)
             require_finite(task, "the weights", *model.parameters())
+        map_tensors(self.strategy.state, id)  # refuses now what could not be saved or rolled back
         self.trained_graph = self.graph
 
     def _note(self, text: str) -> None:

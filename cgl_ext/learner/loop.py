@@ -29,8 +29,8 @@ def train(
     """Take all of a task's steps."""
 
     def step(mini_batch: MiniBatch | None = None) -> Tensor:
-        loss = strategy.update(Step(task, optimizer.weights, optimizer, strategy.loss, mini_batch))
-        return loss.detach()
+        now = Step(task, optimizer.weights, optimizer, strategy.loss, mini_batch)
+        return strategy.take_step(now).detach()
 
     def sampled_epoch() -> Tensor:
         return torch.stack([step(part) for part in mini_batches(task, training)]).mean()

@@ -25,10 +25,11 @@ class Training:
 
     def __post_init__(self) -> None:
         check_fields(self)
-        for name in ("epochs", "lr", "hidden", "layers", "batch_size"):
+        for name in ("epochs", "lr", "hidden", "batch_size"):
             value = getattr(self, name)
             require(value is None or value > 0, f"{name} must be above 0, got {value}")
         require(self.weight_decay >= 0, f"weight_decay must be at least 0, got {self.weight_decay}")
+        require(self.layers >= 2, f"layers must be at least 2, got {self.layers}")
         require(min(self.fanouts, default=0) > 0, f"fanouts must be above 0, got {self.fanouts}")
 
     @classmethod

@@ -19,7 +19,7 @@ class Subgraph(NamedTuple):
 
 
 class Adapter(Backbone):
-    """Wraps `module(x, edge_index) -> [nodes, width]`, and adds a ReLU and the growing output layer.
+    """Wraps `module(x, edge_index) -> [nodes, width]`, adding a ReLU and the output layer.
 
     The module runs on the whole graph. If a node's output depends only on nodes within `hops`
     edges (and on their degrees), say so, and it runs on that neighbourhood alone.

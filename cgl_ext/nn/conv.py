@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from cgl_ext._settings import require
 from cgl_ext.graph import Block, Graph
 from cgl_ext.ops.aggregate import gcn_aggregate
+from cgl_ext.ops.mlp import linear
 from cgl_ext.ops.sparse_matmul import SparseRows, sparse_matmul
 
 
@@ -22,7 +23,7 @@ Input = Tensor | SparseRows | Propagated
 
 
 def product(x: Tensor | SparseRows, weight: Tensor) -> Tensor:
-    return sparse_matmul(x, weight) if isinstance(x, SparseRows) else x @ weight
+    return sparse_matmul(x, weight) if isinstance(x, SparseRows) else linear(x, weight)
 
 
 class Dense(nn.Module):
@@ -38,8 +39,8 @@ class Dense(nn.Module):
         self.bias = nn.Parameter(torch.zeros(out_features)) if bias else None
         self.activation = activation
 
-    def affine(self, x: Tensor | SparseRows) -> Tensor:
-        return self.finish(product(x, self.weight))
+    def affine(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias, relu=self.activation is not None)
 
     def finish(self, out: Tensor) -> Tensor:
         """Bias and activation, in place on a fresh product."""
@@ -102,7 +103,7 @@ class GCNConv(Dense):
 
 
 class SAGEConv(nn.Module):
-    """GraphSAGE with the mean: `activation(x own.weight + own.bias + mean(x) neighbours.weight)`."""
+    """GraphSAGE with the mean: one weight for a node, and one for its neighbours' mean."""
 
     def __init__(
         self,
@@ -125,7 +126,7 @@ class SAGEConv(nn.Module):
         neighbours = self.neighbours(x, graph)
         if isinstance(x, Propagated):
             assert x.own is not None
-            own = x.own @ self.own.weight
+            own = linear(x.own, self.own.weight)
         else:
             own = _own_rows(product(x, self.own.weight), graph)
         return self.own.finish(own + neighbours)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from cgl_ext._settings import require
 from cgl_ext.nn.backbone import Architecture, Backbone, Outputs, split_hidden
 from cgl_ext.nn.conv import Dense, GCNConv, GINConv, Input, Propagated, SAGEConv, product
 from cgl_ext.nn.field import Field, View, whole
@@ -27,7 +26,6 @@ class Layers(Backbone):
 
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
-        require(shape.layers >= 2, f"this backbone needs layers >= 2, got {shape.layers}")
         self.hops = shape.layers - 1
         widths = [shape.features, *[shape.hidden] * self.hops, shape.classes]
         self.stack = [

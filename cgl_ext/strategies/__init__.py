@@ -9,6 +9,7 @@ from cgl_ext.strategies.gem import GEM
 from cgl_ext.strategies.joint import Joint
 from cgl_ext.strategies.lwf import LwF
 from cgl_ext.strategies.mas import MAS
+from cgl_ext.strategies.metaclgraph import MetaCLGraph
 from cgl_ext.strategies.registry import STRATEGY_NAMES, make_strategy, strategy_settings
 from cgl_ext.strategies.ssrm import SSRM
 from cgl_ext.strategies.step import Step
@@ -29,6 +30,7 @@ __all__ = [
     "Examples",
     "Joint",
     "LwF",
+    "MetaCLGraph",
     "Step",
     "Strategy",
     "Task",

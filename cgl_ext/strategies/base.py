@@ -63,6 +63,10 @@ class Strategy:
         step.descend(gradients)
         return loss
 
+    def take_step(self, step: Step) -> Tensor:
+        """What the loop calls. Override this instead where a setting is itself named `update`."""
+        return self.update(step)
+
     def after_task(self, model: Backbone, task: Task) -> None:
         """Called after the task's last step."""
 

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from cgl_ext.nn.backbone import Backbone, Weights
-from cgl_ext.ops import projection
+from cgl_ext.ops.projection import project_gradients
 from cgl_ext.strategies.base import Strategy
 from cgl_ext.strategies.examples import ranks_in_class
 from cgl_ext.strategies.step import Step
@@ -30,7 +30,7 @@ class GEM(Strategy):
     def adjust_gradients(self, step: Step, gradients: Weights) -> None:
         if self.old:
             old = [list(step.gradients(step.cross_entropy(batch)).values()) for batch in self.old]
-            projection.project_gradients(list(gradients.values()), old, self.margin, RIDGE)
+            project_gradients(list(gradients.values()), old, self.margin, RIDGE)
 
     def after_task(self, model: Backbone, task: Task) -> None:
         keys = task.random(len(task.examples))

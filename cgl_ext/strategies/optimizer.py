@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from cgl_ext.nn.backbone import Weights, grown
 from cgl_ext.ops.adam import adam_step
@@ -26,8 +27,14 @@ class Adam:
             state[moment] = grown(state[moment], weights)
         self.state, self.weights, self.lr, self.weight_decay = state, weights, lr, weight_decay
 
-    def step(self, gradients: Weights, penalty: tuple[Weights, Weights] | None = None) -> None:
-        """Update the weights in place. `penalty` is the importance and anchor of a quadratic."""
+    def step(
+        self,
+        gradients: Weights,
+        penalty: tuple[Weights, Weights] | None = None,
+        scale: Tensor | None = None,
+    ) -> None:
+        """Update the weights in place. `penalty` is the importance and anchor of a quadratic, and
+        `scale` a float64 scalar that multiplies the gradients."""
         count = self.state["count"].add_(1)
         importance, anchor = penalty or ({}, {})
         for name, weight in self.weights.items():
@@ -41,4 +48,5 @@ class Adam:
                 weight_decay=self.weight_decay,
                 importance=importance.get(name),
                 anchor=anchor.get(name),
+                scale=scale,
             )

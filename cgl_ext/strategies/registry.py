@@ -13,12 +13,14 @@ from cgl_ext.strategies.gem import GEM
 from cgl_ext.strategies.joint import Joint
 from cgl_ext.strategies.lwf import LwF
 from cgl_ext.strategies.mas import MAS
+from cgl_ext.strategies.metaclgraph import MetaCLGraph
 from cgl_ext.strategies.ssrm import SSRM
 from cgl_ext.strategies.tem import TEM
 from cgl_ext.strategies.twp import TWP
 
 BUILT_IN: dict[str, type[Strategy]] = {
-    kind.__name__.lower(): kind for kind in (Bare, Joint, EWC, MAS, LwF, GEM, TWP, ERGNN, TEM)
+    kind.__name__.lower(): kind
+    for kind in (Bare, Joint, EWC, MAS, LwF, GEM, TWP, ERGNN, MetaCLGraph, TEM)
 }
 STRATEGY_NAMES = tuple(BUILT_IN)
 

@@ -61,7 +61,7 @@ class SSRM(Strategy):
         return loss
 
     def update(self, step: Step) -> Tensor:
-        return self.inner.update(step)
+        return self.inner.take_step(step)
 
     def after_task(self, model: Backbone, task: Task) -> None:
         self.inner.after_task(model, task)

@@ -81,9 +81,9 @@ class Step:
         """The gradient of `loss` for each of this step's weights."""
         return gradients_of(loss, self.weights, create_graph)
 
-    def descend(self, gradients: Weights) -> None:
+    def descend(self, gradients: Weights, scale: Tensor | None = None) -> None:
         """One Adam step on the model's own weights, with weight decay and the task's penalty."""
-        self.optimizer.step(gradients, self.task.penalty)
+        self.optimizer.step(gradients, self.task.penalty, scale)
 
     def _resolve(self, batch: Batch | None) -> Batch:
         if batch is not None and batch is not self.task.main:

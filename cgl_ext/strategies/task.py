@@ -147,6 +147,12 @@ class Task:
         self.main = self.batch(examples)
         self.shared.insert(0, self.shared.pop())
 
+    def share_loss(self, examples: Examples, batch: Batch) -> None:
+        """Reweight the main batch and `batch`, of `examples`, so that their two losses add up to
+        one class-balanced loss."""
+        weights = self.balance(self.examples + examples)
+        self.main.weights, batch.weights = weights.split([len(self.examples), len(examples)])
+
     def penalize(self, importance: Weights, anchor: Weights) -> None:
         """Add `sum(importance * (w - anchor) ** 2)` to the loss, inside the optimiser's pass."""
         self.penalty = importance, anchor

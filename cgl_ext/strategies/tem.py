@@ -63,10 +63,7 @@ class TEM(Strategy):
         if memory := self.memory:
             # Propagation leaves a node without edges as it is.
             self.replay = task.batch(memory, edges="none", features=self.state["rows"])
-            weights = task.balance(task.examples + memory)
-            task.main.weights, self.replay.weights = weights.split(
-                [len(task.examples), len(memory)]
-            )
+            task.share_loss(memory, self.replay)
 
     def loss(self, step: Step, task_loss: Tensor) -> Tensor:
         return task_loss + step.cross_entropy(self.replay) if self.replay else task_loss
