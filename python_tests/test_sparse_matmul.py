@@ -35,6 +35,11 @@ def test_matches_the_reference(device, dtype, outputs):
     check(sample([3, 0, 1, 300, 0, 17], 23, device, dtype), outputs)
 
 
+@both_dtypes
+def test_a_large_weight_that_is_read_many_times(device, dtype):
+    check(sample([0, 1, 2, 4000, 17001], 1030, device, dtype), 512)
+
+
 @given(st.lists(st.integers(0, 30), max_size=12), st.integers(1, 20), st.integers(1, 70))
 def test_random_shapes(device, lengths, width, outputs):
     check(sample(lengths, width, device), outputs)
@@ -50,8 +55,10 @@ def test_is_twice_differentiable(device):
     assert_twice_differentiable(partial(sparse_matmul, rows), torch.randn(5, 3, device=device))
 
 
-def test_bits_do_not_depend_on_threads(real_device):
-    rows, weight = sample([20] * 300, 500, real_device), torch.randn(500, 100, device=real_device)
+@pytest.mark.parametrize(("length", "width", "outputs"), [(20, 500, 100), (601, 8200, 64)])
+def test_bits_do_not_depend_on_threads(real_device, length, width, outputs):
+    rows = sample([length] * 301, width, real_device)
+    weight = torch.randn(width, outputs, device=real_device)
     assert_same_bits_on_any_threads(lambda: with_gradients(partial(sparse_matmul, rows), weight))
 
 
