@@ -6,6 +6,7 @@ import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -147,11 +148,14 @@ class Learner:
         """Each node's most likely label, among `classes` if given."""
         return self.labels.classes[self.labels.restrict(self.scores(nodes), classes).argmax(1)]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write everything to the folder `path`. A kill leaves its old state or the new, whole."""
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write everything to the folder `path`. A kill leaves its old state or the new, whole.
+
+        A folder that holds batches which this learner lacks is refused, unless `overwrite`.
+        """
         from cgl_ext.learner import storage
 
-        storage.save(self, path)
+        storage.save(self, path, overwrite)
 
     @classmethod
     def load(
@@ -159,7 +163,7 @@ class Learner:
         path: str | os.PathLike[str],
         *,
         device: str | torch.device = "auto",
-        strategy: Strategy | None = None,
+        strategy: str | Strategy | None = None,
         backbone: nn.Module | None = None,
     ) -> Learner:
         """Open a saved state. It names no code: pass your own strategy or backbone again."""
@@ -198,7 +202,7 @@ class Learner:
             features.width in (0, width),
             f"x has {width} features, but earlier batches had {features.width}",
         )
-        return Features(width, features.dtype, self.device, features.chunks).append(chunk)
+        return replace(features, width=width).append(chunk)
 
     @contextmanager
     def _all_or_nothing(self, trains: bool) -> Iterator[None]:

@@ -67,13 +67,14 @@ def mini_batches(task: Task, training: Training) -> Iterator[MiniBatch]:
     assert training.batch_size is not None
     main = task.main
 
+    # These draws use torch's own generator, so the strategy's are those of a full-batch run.
     def sample(graph: Graph, rows: Tensor, layer: int) -> Block:
-        seed = int(torch.randint(2**62, (), generator=task.generator))
+        seed = int(torch.randint(2**62, ()))
         return graph.sample_block(
             rows, training.fanouts[min(layer, len(training.fanouts) - 1)], seed
         )
 
-    for index in task.random(len(main.labels)).argsort().split(training.batch_size):
+    for index in torch.randperm(len(main.labels)).to(main.labels.device).split(training.batch_size):
         view = main.view._replace(rows=main.view.rows[index])
         mask = None if main.mask is None else main.mask[index]
         part = Batch(view, main.labels[index], main.weights[index], mask)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -73,6 +73,7 @@ class Features:
     dtype: torch.dtype
     device: torch.device
     chunks: tuple[Tensor | Csr, ...] = ()
+    verify: Callable[[Tensor], None] | None = None  # checks rows mapped from disk before a read
 
     @staticmethod
     def of(rows: Tensor) -> Features:
@@ -80,7 +81,7 @@ class Features:
 
     def append(self, chunk: Tensor | Csr) -> Features:
         chunks = (*self.chunks, chunk) if len(chunk) else self.chunks
-        return Features(self.width, self.dtype, self.device, chunks)
+        return replace(self, chunks=chunks)
 
     def __len__(self) -> int:
         return sum(map(len, self.chunks))
@@ -120,6 +121,8 @@ class Features:
 
     def _by_chunk(self, nodes: Tensor) -> Iterator[tuple[Tensor | Csr, Tensor, Tensor]]:
         """Each chunk that holds some of `nodes`, their rows in it, and their places in `nodes`."""
+        if self.verify:
+            self.verify(nodes)
         owner = torch.bucketize(nodes.contiguous(), self._starts, right=True) - 1
         rows = nodes - self._starts[owner]
         counts = torch.bincount(owner, minlength=len(self.chunks)).tolist()
