@@ -1,5 +1,6 @@
 """The strategies, and the hooks to write another in."""
 
+from cgl_ext.strategies.analytic import Analytic
 from cgl_ext.strategies.bare import Bare
 from cgl_ext.strategies.base import Strategy
 from cgl_ext.strategies.ergnn import ERGNN
@@ -26,6 +27,7 @@ __all__ = [
     "STRATEGY_NAMES",
     "TEM",
     "TWP",
+    "Analytic",
     "Bare",
     "Examples",
     "Joint",

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from cgl_ext._settings import require, unknown
+from cgl_ext.strategies.analytic import Analytic
 from cgl_ext.strategies.bare import Bare
 from cgl_ext.strategies.base import Strategy
 from cgl_ext.strategies.ergnn import ERGNN
@@ -20,7 +21,7 @@ from cgl_ext.strategies.twp import TWP
 
 BUILT_IN: dict[str, type[Strategy]] = {
     kind.__name__.lower(): kind
-    for kind in (Bare, Joint, EWC, MAS, LwF, GEM, TWP, ERGNN, MetaCLGraph, TEM)
+    for kind in (Bare, Joint, EWC, MAS, LwF, GEM, TWP, ERGNN, MetaCLGraph, TEM, Analytic)
 }
 STRATEGY_NAMES = tuple(BUILT_IN)
 

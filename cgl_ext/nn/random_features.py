@@ -1,0 +1,133 @@
+"""A linear classifier on fixed random features of propagated rows."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from statistics import NormalDist
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cgl_ext.nn.backbone import Architecture, Backbone, Outputs
+from cgl_ext.nn.conv import Dense
+from cgl_ext.nn.features import Csr, Features
+from cgl_ext.nn.field import Cut, Field, View, whole
+from cgl_ext.nn.scaling import ColumnScaler
+from cgl_ext.ops.aggregate import gcn_aggregate
+from cgl_ext.ops.sparse_matmul import SparseRows, sparse_matmul
+
+FOLD = 16384  # columns this far apart share a row of the projection, which bounds its size
+PANEL = 128  # hidden units that are propagated at once
+FIELD_SLAB = 2**26  # hidden values that come from one receptive field of sparse features
+SLAB = 2**21  # hidden values that are handed on at once
+CONSTANT = 0.25  # the constant input, against the length of a typical row
+
+Views = tuple[Sequence[View], Sequence[View]]
+
+
+def normal_matrix(seed: int, height: int, width: int) -> Tensor:
+    """Standard normal float32 numbers that are the same in every release of every library.
+
+    A state holds only the seed. Each byte of SHAKE-128 picks one of 256 rounded quantiles.
+    """
+    quantiles = [round(NormalDist().inv_cdf((i + 0.5) / 256) * 256) / 256 for i in range(256)]
+    stream = hashlib.shake_128(seed.to_bytes(8, "little")).digest(height * width)
+    picks = np.frombuffer(stream, np.uint8).reshape(height, width)
+    return torch.from_numpy(np.array(quantiles, np.float32)[picks])
+
+
+class RandomFeatures(Backbone):
+    """ReLU(u / |u|), where u is a fixed random projection of the mean of X, ÂX, Â²X, ... and of
+    one constant input. The constant keeps a row's magnitude visible after the division."""
+
+    seed: Tensor
+    constant: Tensor
+
+    def __init__(self, shape: Architecture, width: int, hops: int) -> None:
+        super().__init__()
+        self.width, self.hops = width, hops
+        self.scaler = ColumnScaler(shape.features)
+        self.output = Dense(width, shape.classes, False)
+        self.register_buffer("seed", torch.randint(2**62, ()))
+        self.register_buffer("constant", torch.ones(()))
+        self._drawn: tuple[object, Tensor] | None = None
+
+    def output_layer(self) -> nn.Module:
+        return self.output
+
+    def rescale(self, features: Features) -> None:
+        """Measure all columns anew. It changes every node's hidden row."""
+        self.scaler.reset(features)
+        self.scaler.measure(features, 0)
+        self.constant.copy_(CONSTANT * self.scaler.typical_norm(features).clamp(min=1))
+
+    def projection(self) -> Tensor:
+        """The constant's row, then the columns' rows. Drawn when first needed, and never saved."""
+        key = int(self.seed), self.constant.dtype, self.constant.device
+        if self._drawn is None or self._drawn[0] != key:
+            height = 1 + min(len(self.scaler.centre), FOLD)
+            self._drawn = key, normal_matrix(key[0], height, self.width).to(self.constant)
+        return self._drawn[1]
+
+    def prepare(
+        self, outputs: Sequence[View], probes: Sequence[View] = (), sample: Cut = whole
+    ) -> Views:
+        return outputs, probes  # receptive fields are cut slab by slab
+
+    def forward(self, constants: Views) -> Outputs:
+        outputs, probes = constants
+        logits = [z @ self.output.weight for view in outputs for z in self.slabs(view)]
+        hidden = [z for view in probes for z in self.slabs(view)]
+        return Outputs(*(torch.cat(rows) if rows else None for rows in (logits, hidden)))
+
+    def slabs(self, view: View) -> Iterator[Tensor]:
+        """The hidden rows of the view's nodes, in order, a bounded number at a time."""
+        offset = self.constant * self.projection()[0]
+        project = self._project_sparse if view.features.is_sparse else self._project_dense
+        for u in project(view, max(1, SLAB // self.width)):
+            length = torch.linalg.vector_norm(u.add_(offset), dim=1, keepdim=True)
+            yield u.relu_().div_(length.clamp_(min=torch.finfo(u.dtype).tiny))
+
+    def _project_dense(self, view: View, rows: int) -> Iterator[Tensor]:
+        """Propagates first, as dense rows are seldom wider than the hidden layer."""
+        field = self._field(view)
+        x = field.dense()
+        for part in x.split(max(1, SLAB // x.shape[1])):
+            part.copy_(self.scaler(part))
+        for h in _propagate(x, field).split(rows):
+            yield self._project(h)
+
+    def _project_sparse(self, view: View, rows: int) -> Iterator[Tensor]:
+        """Projects first, as propagation would fill the rows in."""
+        for nodes in view.rows.split(max(1, FIELD_SLAB // self.width)):
+            field = self._field(view._replace(rows=nodes))
+            raw: Csr = view.features.sparse(field.inputs[0].feature_ids())
+            common, added = self.scaler.sparse(raw)
+            x = SparseRows(raw.offsets, raw.columns % FOLD, added, min(raw.width, FOLD))
+            shift = self._project(common[None]) if common.any() else None
+            u = added.new_empty(len(nodes), self.width)
+            for start in range(0, self.width, PANEL):
+                units = slice(start, start + PANEL)
+                panel = sparse_matmul(x, self.projection()[1:, units])
+                u[:, units] = _propagate(panel if shift is None else panel + shift[:, units], field)
+            yield from u.split(rows)
+
+    def _project(self, h: Tensor) -> Tensor:
+        weight = self.projection()[1:]
+        first, *others = h.split(FOLD, dim=1)
+        u = first @ weight
+        for part in others:
+            u.addmm_(part, weight[: part.shape[1]])
+        return u
+
+    def _field(self, view: View) -> Field:
+        return Field([view], [], self.hops, False, whole)
+
+
+def _propagate(x: Tensor, field: Field) -> Tensor:
+    """The mean of X, ÂX, Â²X, ... for the field's rows, with which every layer's sources begin."""
+    total = x[: field.head_rows].clone()
+    for block in field.blocks:
+        x = gcn_aggregate(x, block)
+        total += x[: field.head_rows]
+    return total.div_(len(field.blocks) + 1)
