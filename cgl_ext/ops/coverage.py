@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 
 import torch
 from torch import Tensor
@@ -141,7 +142,8 @@ def _radius_count(x: Tensor, labels: Tensor, radius: float) -> Tensor:
         x = x.contiguous()  # a compiler may have chosen other strides
         order, _, ends = _classes(labels)
         scratch = workspace(_C.radius_count_workspace(x), x)
-        _C.radius_count(x, order, ends, radius * radius * _JUST_UNDER, counts, scratch)
+        squared = max(radius * radius * _JUST_UNDER, sys.float_info.min)
+        _C.radius_count(x, order, ends, squared, counts, scratch)
     return counts
 
 

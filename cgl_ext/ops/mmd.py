@@ -144,6 +144,10 @@ class _TransformedMmd2(torch.autograd.Function):
     backward = staticmethod(_backward)
 
 
-_mmd2_op = torch.library.custom_op("cgl_ext::mmd2", _evaluate, mutates_args=())
+_SCHEMA = (  # torch 2.6 cannot infer one from `list[float]`
+    "(Tensor x, Tensor y, float[] alphas, bool laplacian, bool want_x, bool want_y)"
+    " -> (Tensor, Tensor, Tensor)"
+)
+_mmd2_op = torch.library.custom_op("cgl_ext::mmd2", _evaluate, mutates_args=(), schema=_SCHEMA)
 _mmd2_op.register_fake(_outputs)
 _mmd2_op.register_autograd(_backward, setup_context=_save)

@@ -18,6 +18,10 @@ inline constexpr int kStrip = std::min(kRegisters / 4, kGroup<T>);
 // Columns are summed this many at a time, which keeps a group in L1 and the rounding error small.
 inline constexpr int64_t kDepth = 128;
 
+// As many doubles as a Vec<T> has lanes.
+template <class T>
+using Doubles = typename VectorOf<double, kLanes<T>>::type;
+
 struct Range {
   int64_t begin, end;
 
@@ -72,7 +76,7 @@ CGL_INLINE void transpose(V (&rows)[Lanes]) {
 template <class T, class Read>
 void pack_group(const Points<T>& points, int64_t first, Read read) {
   for (int64_t point = first; point < first + kGroup<T>; point += kLanes<T>) {
-    Vec<T> norms{};
+    Doubles<T> norms{};
     for (int64_t column = 0; column < points.width; column += kLanes<T>) {
       const int count = std::min<int64_t>(kLanes<T>, points.width - column);
       Vec<T> square[kLanes<T>], part{};
@@ -85,9 +89,9 @@ void pack_group(const Points<T>& points, int64_t first, Read read) {
         store(to + c * kGroup<T>, square[c]);
         part += square[c] * square[c];
       }
-      norms += part;
+      norms += __builtin_convertvector(part, Doubles<T>);
     }
-    store(points.norms + point, norms);
+    store(points.norms + point, __builtin_convertvector(norms, Vec<T>));
   }
 }
 
@@ -97,7 +101,7 @@ enum class Form {
 };
 
 // The most that Form::product is off by, in roundings of |a|^2 + |b|^2.
-inline int64_t product_roundings(int64_t width) { return 2 * kDepth + width / 2 + 8; }
+inline int64_t product_roundings(int64_t width) { return kDepth + width / kDepth + 32; }
 
 template <Form F, class T>
 CGL_INLINE void sum_columns(Vec<T> (&sums)[kStrip<T>][2], const T* a, const T* b, int64_t depth) {
@@ -117,13 +121,24 @@ CGL_INLINE void sum_columns(Vec<T> (&sums)[kStrip<T>][2], const T* a, const T* b
 
 // out[(i - rows.begin) * stride + j - columns.begin] = the squared distance of points i and j.
 // `rows` starts at a multiple of kStrip and `columns` at one of kGroup; both ends are rounded up.
+// With `first_needed`, which never falls, row i may skip the columns before first_needed[i].
 template <Form F, class T>
-void squared_distances(const Points<T>& points, Range rows, Range columns, T* out, int64_t stride) {
+void squared_distances(const Points<T>& points, Range rows, Range columns, T* out, int64_t stride,
+                       const int64_t* first_needed = nullptr) {
   for (int64_t k = 0; k == 0 || k < points.width; k += kDepth) {
     const int64_t depth = std::min(kDepth, points.width - k);
     const bool finish = F == Form::product && k + depth == points.width;
     for (int64_t j = columns.begin; j < columns.end; j += kGroup<T>) {
       for (int64_t i = rows.begin; i < rows.end; i += kStrip<T>) {
+        if (first_needed && first_needed[i] >= j + kGroup<T>) break;
+        // The group that comes next arrives a little with each strip.
+        const bool wrap = j + kGroup<T> >= columns.end;
+        const int64_t ahead = (wrap ? k + depth : k) + (i - rows.begin) % kDepth;
+        if (ahead + kStrip<T> <= points.width) {
+          const T* next = points.at(wrap ? columns.begin : j + kGroup<T>, ahead);
+          for (int e = 0; e < kStrip<T> * kGroup<T>; e += 64 / sizeof(T))
+            __builtin_prefetch(next + e, 0, 2);
+        }
         Vec<T> sums[kStrip<T>][2] = {};
         sum_columns<F>(sums, points.at(i, k), points.at(j, k), depth);
         T* corner = out + (i - rows.begin) * stride + (j - columns.begin);

@@ -22,8 +22,8 @@ class DenseFilter {
     // Centring, narrowing and rounding the radius add a few roundings to the product's.
     tally_.start(points_.norms, (product_roundings(classes.width) + 16) * 0x1p-24f,
                  float(classes.squared_radius * scale * scale));
-    // Small tiles follow the boundaries of small classes; large ones reuse more of the cache.
-    const int64_t side = classes.count < 4096 ? kSide / 4 : kSide;
+    int64_t side = kSide;  // large tiles reuse more of the cache, but every thread needs a few
+    while (side > 64 && classes.count * classes.count < 16 * ctx.threads * side * side) side /= 2;
     const int64_t tasks = ceil_div(classes.count, side) * ctx.threads;
 #pragma omp parallel num_threads(ctx.threads)
     {
@@ -73,7 +73,7 @@ class DenseFilter {
     const int64_t* ends = classes.ends;
     rows.end = std::lower_bound(ends + rows.begin, ends + rows.end, columns.end) - ends;
     float* squared = tiles_ + omp_get_thread_num() * kSide * kStride;
-    squared_distances<Form::product>(points_, rows, columns, squared, kStride);
+    squared_distances<Form::product>(points_, rows, columns, squared, kStride, ends);
     for (int64_t i = rows.begin; i < rows.end; ++i, squared += kStride) {
       const int64_t first = std::max(columns.begin, ends[i]);
       tally_.add(classes, i, {first, columns.end}, squared + (first - columns.begin));

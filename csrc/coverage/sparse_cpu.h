@@ -81,9 +81,9 @@ class SparseFilter {
       if (begin + size > capacity_) continue;
       Entry* to = by_row_ + begin;
       double norm = 0;
-      for (int64_t k = 0; k < width; k += 64) {
-        for (uint64_t bits = non_zero(row + k, width - k); bits; bits &= bits - 1) {
-          const int32_t column = k + __builtin_ctzll(bits);
+      for (int64_t k = 0; k < width; k += 32) {
+        for (uint32_t bits = non_zero(row + k, width - k); bits; bits &= bits - 1) {
+          const int32_t column = k + __builtin_ctz(bits);
           *to++ = {column, row[column]};
           norm += double(row[column]) * row[column];
         }
@@ -94,14 +94,17 @@ class SparseFilter {
     return used <= capacity_;
   }
 
-  // One bit for each of the first 64 values.
-  static uint64_t non_zero(const T* values, int64_t count) {
-    uint64_t bits = 0;
-    const auto mark = [&](uint64_t end) __attribute__((always_inline)) {
-      for (uint64_t k = 0; k < end; ++k) bits |= uint64_t(values[k] != 0) << k;
-    };
-    count >= 64 ? mark(64) : mark(count);
-    return bits;
+  // One bit for each of the first 32 values.
+  static CGL_INLINE uint32_t non_zero(const T* values, int64_t count) {
+    using Bits = decltype(Vec<T>{} != 0);
+    Bits lane_bits, bits{};
+    for (int lane = 0; lane < kLanes<T>; ++lane) lane_bits[lane] = 1 << lane;
+    for (int k = 0; k < 32 && k < count; k += kLanes<T>) {
+      const Vec<T> some =
+          count >= 32 ? load(values + k) : load(values + k, std::min<int>(count - k, kLanes<T>));
+      bits |= (some != 0) & (lane_bits << k);
+    }
+    return sum(bits);
   }
 
   // Lists each column's positions from the last to the first; column k starts at column_starts_[k].

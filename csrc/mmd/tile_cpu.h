@@ -55,29 +55,33 @@ struct Tile {
   template <int Sides>
   double run(Range rows, Range columns) const {
     alignas(64) T on_rows[kTile * kTile], on_columns[Sides == 2 ? kTile * kTile : 1];
-    bool near = rows.begin == columns.begin;
+    measure(rows, columns, on_rows);
     double total = 0;
-    for (int64_t i = rows.begin; i < rows.end; i += kStrip<T>) {
-      // Near pairs come in clusters, so after the first the rest of the tile skips the product.
-      const Range strip{i, i + kStrip<T>};
-      const int64_t offset = (i - rows.begin) * kTile;
-      if (!near) {
-        squared_distances<Form::product>(points, strip, columns, on_rows + offset, kTile);
-        near = any_near(strip, columns, on_rows + offset);
-      }
-      if (near) {
-        squared_distances<Form::difference>(points, strip, columns, on_rows + offset, kTile);
-      }
-      total += weigh<Sides>(strip, columns, on_rows + offset, on_columns + (Sides == 2) * offset);
+    for (int64_t i = rows.begin, at = 0; i < rows.end; i += kStrip<T>, at += kStrip<T> * kTile) {
+      total += weigh<Sides>(i, columns, on_rows + at, on_columns + (Sides == 2) * at);
     }
     if constexpr (Sides > 0) pull<Sides>(rows, columns, on_rows, on_columns);
     return total;
   }
 
  private:
-  bool any_near(Range strip, Range columns, const T* squared) const {
+  // Products, in growing runs of rows, until a run holds a near pair. Those come in clusters, so
+  // the rest of the tile goes by differences.
+  void measure(Range rows, Range columns, T* squared) const {
+    for (int64_t size = kStrip<T>; rows.begin != columns.begin; size *= 3) {
+      const Range run{rows.begin, std::min(rows.begin + size, rows.end)};
+      squared_distances<Form::product>(points, run, columns, squared, kTile);
+      if (any_near(run, columns, squared)) break;
+      if (run.end == rows.end) return;
+      rows.begin = run.end;
+      squared += size * kTile;
+    }
+    squared_distances<Form::difference>(points, rows, columns, squared, kTile);
+  }
+
+  bool any_near(Range rows, Range columns, const T* squared) const {
     auto far = Vec<T>{} == 0;
-    for (int64_t i = strip.begin; i < strip.end; ++i, squared += kTile) {
+    for (int64_t i = rows.begin; i < rows.end; ++i, squared += kTile) {
       for (int64_t j = 0; j < columns.size(); j += kLanes<T>) {
         const Vec<T> norms = load(points.norms + columns.begin + j) + points.norms[i];
         far &= load(squared + j) > norms * T(kNear);  // false too where a norm overflowed
@@ -89,9 +93,9 @@ struct Tile {
   // Sums a strip's kernel values, and turns its squared distances into w_j pull_ij, in place, and
   // w_i pull_ij. The strip's rows go together, which gives the exponentials independent chains.
   template <int Sides>
-  double weigh(Range strip, Range columns, T* on_rows, T* on_columns) const {
+  double weigh(int64_t strip, Range columns, T* on_rows, T* on_columns) const {
     constexpr int kRows = kStrip<T> / 2;
-    typename VectorOf<double, kLanes<T>>::type total{};
+    Doubles<T> total{};
     for (int64_t j = 0; j < columns.size(); j += kLanes<T>) {
       const Vec<T> column_weights = load(weights + columns.begin + j);
       Vec<T> weighted{};
@@ -112,7 +116,7 @@ struct Tile {
         }
 #pragma GCC unroll 4
         for (int r = 0; r < kRows; ++r) {
-          const T row_weight = weights[strip.begin + first + r];
+          const T row_weight = weights[strip + first + r];
           const int64_t at = (first + r) * kTile + j;
           weighted += value[r] * row_weight;
           if (Sides > 0 && kernel.laplacian) slope[r] = u[r] > 0 ? slope[r] / u[r] : Vec<T>{};
@@ -120,7 +124,7 @@ struct Tile {
           if (Sides > 1) store(on_columns + at, slope[r] * row_weight);
         }
       }
-      total += __builtin_convertvector(weighted * column_weights, decltype(total));
+      total += __builtin_convertvector(weighted * column_weights, Doubles<T>);
     }
     return sum(total);
   }

@@ -1,0 +1,61 @@
+"""Peers of `mmd2`. Each returns the value and both gradients."""
+
+from functools import cache
+
+import torch
+
+ALPHAS = (1.0, 0.1, 0.01)
+
+
+def kernel_sum(x, y, kernel):
+    norms = x.square().sum(1, keepdim=True) + y.square().sum(1)
+    squared = torch.addmm(norms, x, y.T, alpha=-2)
+    exponent = squared if kernel == "gaussian" else squared.clamp(min=1e-12).sqrt()
+    return sum(torch.exp(-alpha * exponent).sum() for alpha in ALPHAS)
+
+
+def terms(x, y):
+    n, m = len(x), len(y)
+    return (x, x, 1 / n**2), (y, y, 1 / m**2), (x, y, -2 / (n * m))
+
+
+def whole(x, y, kernel, total=kernel_sum):
+    return sum(weight * total(a, b, kernel) for a, b, weight in terms(x, y))
+
+
+@cache
+def compiled(function):
+    return torch.compile(function, dynamic=True)
+
+
+def by_product(x, y, kernel, prepare=lambda function: function):
+    """Whole kernel matrices while they are small; then blocks of rows, each with its own backward
+    pass, which is faster on a CPU and the only way to fit 20,000 points in memory."""
+    most = 1 << 28 if x.is_cuda else 1 << 21
+    x, y = x.detach().requires_grad_(), y.detach().requires_grad_()
+    if max(len(x), len(y)) ** 2 <= most:
+        value = prepare(whole)(x, y, kernel)
+        return value.detach(), *torch.autograd.grad(value, (x, y))
+    value, x.grad, y.grad = 0, torch.zeros_like(x), torch.zeros_like(y)
+    for a, b, weight in terms(x, y):
+        blocks = -(-len(a) * len(b) // most)
+        for rows, grad in zip(a.chunk(blocks), a.grad.chunk(blocks), strict=True):
+            rows = rows.detach().requires_grad_()
+            rows.grad = grad
+            part = weight * prepare(kernel_sum)(rows, b, kernel)
+            part.backward()
+            value += part.detach()
+    return value, x.grad, y.grad
+
+
+def keops_sum(x, y, kernel):
+    from pykeops.torch import LazyTensor
+
+    squared = LazyTensor(x[:, None]).sqdist(LazyTensor(y[None]))
+    exponent = squared if kernel == "gaussian" else squared.sqrt()
+    return sum((-alpha * exponent).exp() for alpha in ALPHAS).sum(1).sum()
+
+
+def by_keops(x, y, kernel):
+    value = whole(x, y, kernel, keops_sum)
+    return value.detach(), *torch.autograd.grad(value, (x, y))
