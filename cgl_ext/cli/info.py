@@ -1,10 +1,20 @@
 """`cgl info`."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from cgl_ext.cli.state_info import describe_state
 
-def info() -> None:
-    """Show the build: versions, instruction set, threads and CUDA architectures."""
+
+def info(
+    state: Annotated[Path | None, typer.Argument(help="A folder that `cgl learn` keeps.")] = None,
+) -> None:
+    """Show the build; or check a state, and show its graph, classes and batches."""
+    if state is not None:
+        typer.echo(describe_state(state))
+        return
     from cgl_ext.experiment.environment import environment
 
     facts = environment()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from cgl_ext._files import replacing
@@ -27,8 +27,8 @@ def map_tensors(tree: Any, change: Callable[[Tensor], Any]) -> Any:
     )
 
 
-def save_tree(path: str | os.PathLike[str], tree: Any) -> None:
-    """Write one safetensors file, atomically. The tree's shape is JSON in its metadata."""
+def tree_bytes(tree: Any) -> bytes:
+    """The tree as one safetensors file. Its shape is JSON in the metadata."""
     tensors: dict[str, Tensor] = {}
     storages: set[int] = set()
 
@@ -46,15 +46,18 @@ def save_tree(path: str | os.PathLike[str], tree: Any) -> None:
         return node
 
     metadata = {"tree": json.dumps(describe(tree))}
+    return save(tensors, metadata)
+
+
+def save_tree(path: str | os.PathLike[str], tree: Any) -> None:
+    """Write a tree, atomically."""
+    # Not `save_file`: it ignores the umask, and a kill leaves a temporary file of its own naming.
     with replacing(path) as temporary:
-        try:
-            save_file(tensors, temporary, metadata)
-        except SafetensorError as error:
-            raise OSError(f"cannot write {path}: {error}") from error
+        temporary.write_bytes(tree_bytes(tree))
 
 
 def load_tree(path: str | os.PathLike[str]) -> Any:
-    """Read what `save_tree` wrote, onto the CPU."""
+    """Read what `save_tree` wrote. The tensors are on the CPU, mapped from the file."""
 
     def build(node: Any) -> Any:
         if not isinstance(node, dict):

@@ -1,0 +1,218 @@
+"""A state's folder: files that never change, named by their content, and a manifest of them.
+
+A save adds files, renames the new manifest over the old, and only then removes files. So the
+folder is whole at every moment, and a reader needs no lock.
+"""
+
+import hashlib
+import json
+import mmap
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from cgl_ext._files import replacing, sync
+from cgl_ext._settings import require
+from cgl_ext.learner.tree import load_tree, tree_bytes
+
+FORMAT = 1
+MANIFEST = "state.json"
+_KIND = "cgl_ext state"
+_LOCK = ".cgl.lock"
+_FIRST_SAVE = ".cgl.first"  # tells a first save's leftovers from a state that lost its manifest
+_JSON_PARTS = ("ids", "columns")
+_DATA = r"(model|edges|features|labels|ids|columns)-[0-9a-f]{20}\.(safetensors|json)"
+_TEMPORARY = rf"\.({_DATA}|{re.escape(MANIFEST)})\.[0-9a-f]{{8}}\.tmp"
+
+Manifest = dict[str, Any]
+Record = dict[str, Any]  # a file's name, bytes and sha256
+
+
+class DamagedError(ValueError):
+    """A state whose files are not as they were saved."""
+
+
+class Folder:
+    """The state at `path`, which need not exist yet."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        require(not self.path.is_file(), f"{path} is a file, but a state is a folder")
+        self._lock = FileLock(self.path / _LOCK, blocking=False)
+
+    def damaged(self, reason: str) -> DamagedError:
+        """The error for this state."""
+        return DamagedError(f"the state in {self.path} is damaged: {reason}; restore a backup")
+
+    def owns(self, path: Path) -> bool:
+        """Whether `path` is, or would be taken for, one of the state's files."""
+        path = path.resolve()
+        named = path.name in (MANIFEST, _LOCK, _FIRST_SAVE) or re.fullmatch(_DATA, path.name)
+        return bool(named) and path.parent == self.path.resolve()
+
+    def manifest(self) -> Manifest | None:
+        """The checked manifest; None if no state has been saved here."""
+        path = self.path / MANIFEST
+        if not path.exists():
+            lost = self._names(_DATA) and not (self.path / _FIRST_SAVE).exists()
+            if not path.exists():  # still: a first save may have ended meanwhile
+                if lost:
+                    raise self.damaged(f"{MANIFEST} is missing")
+                return None
+        try:
+            manifest = json.loads(path.read_bytes())
+        except ValueError:
+            manifest = None
+        if not isinstance(manifest, dict) or manifest.get("kind") != _KIND:
+            if self._names(_DATA):
+                raise self.damaged(f"{MANIFEST} cannot be read")
+            raise ValueError(f"{path} is not a state of cgl_ext; choose another folder")
+        version = manifest.get("format")
+        require(
+            not (isinstance(version, int) and version > FORMAT),
+            f"the state in {self.path} has format {version}, newer than this release's {FORMAT}; "
+            "upgrade cgl_ext",
+        )
+        if manifest.get("checksum") != _checksum(manifest):
+            raise self.damaged(f"{MANIFEST} does not match its checksum")
+        return manifest
+
+    def read(
+        self, fetch: Callable[[Manifest, Record], Any]
+    ) -> tuple[Manifest, dict[str, list[Any]]]:
+        """The manifest and, by part, `fetch` of each of its files: all from the same save."""
+        fetched: dict[str, Any] = {}
+        while True:
+            manifest = self.manifest()
+            if manifest is None:
+                raise ValueError(f"there is no state in {self.path}")
+            try:
+                for record in _records(manifest):
+                    if not re.fullmatch(_DATA, record["name"]):
+                        raise self.damaged(f"{MANIFEST} lists {record['name']!r}")
+                    if record["name"] not in fetched:
+                        fetched[record["name"]] = fetch(manifest, record)
+            except (DamagedError, FileNotFoundError):
+                if self.manifest() == manifest:
+                    raise
+                continue  # a writer has moved on; most of its files are the same
+            parts = manifest["files"].items()
+            return manifest, {part: [fetched[r["name"]] for r in files] for part, files in parts}
+
+    def fault(self, record: Record, *, deep: bool) -> str | None:
+        """What is wrong with a file: with its size, or if `deep` with any of its bytes."""
+        name = record["name"]
+        try:
+            with (self.path / name).open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                if size != record["bytes"]:
+                    return f"{name} has {size:,} bytes instead of {record['bytes']:,}"
+                if deep:
+                    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                        if hashlib.sha256(content).hexdigest() != record["sha256"]:
+                            return f"{name} does not match its checksum"
+        except FileNotFoundError:
+            return f"{name} is missing"
+        return None
+
+    def check(self, record: Record, *, deep: bool = True) -> None:
+        """Raise if a file has a fault."""
+        if fault := self.fault(record, deep=deep):
+            raise self.damaged(fault)
+
+    def get(self, record: Record, *, deep: bool = True) -> Any:
+        """A file's content, once it is checked."""
+        self.check(record, deep=deep)
+        path = self.path / record["name"]
+        try:
+            return json.loads(path.read_bytes()) if path.suffix == ".json" else load_tree(path)
+        except (ValueError, RuntimeError) as error:  # torch's, if the file goes as it is mapped
+            raise self.damaged(f"{path.name} cannot be read") from error
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other writers out. The system releases the lock if this process dies."""
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise ValueError(
+                f"another process is writing to the state in {self.path}; "
+                "try again when it has finished"
+            ) from None
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    @contextmanager
+    def writing(self) -> Iterator[Manifest | None]:
+        """Allow `put` and `commit`, and yield the present manifest."""
+        self.manifest()  # leaves not even a lock in a folder that is refused
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self.locked():
+            present = self._tidy()
+            try:
+                if present is None:
+                    (self.path / _FIRST_SAVE).touch()
+                    sync(self.path)
+                    with suppress(PermissionError):
+                        sync(self.path.parent)
+                yield present
+            except OSError as error:
+                reason = error.strerror or error
+                raise OSError(error.errno, f"cannot save to {self.path}: {reason}") from error
+            finally:
+                with suppress(OSError):  # the next save tidies too
+                    self._tidy()
+
+    def put(self, part: str, content: Any) -> Record:
+        """Add a file, unless it is there already."""
+        as_json = part in _JSON_PARTS
+        data = (
+            json.dumps(content, separators=(",", ":")).encode() if as_json else tree_bytes(content)
+        )
+        digest = hashlib.sha256(data).hexdigest()
+        name = f"{part}-{digest[:20]}.{'json' if as_json else 'safetensors'}"
+        record = {"name": name, "bytes": len(data), "sha256": digest}
+        if self.fault(record, deep=True):
+            with replacing(self.path / name) as temporary:
+                temporary.write_bytes(data)
+        return record
+
+    def commit(self, manifest: Manifest) -> None:
+        """Make a `sealed` manifest the state."""
+        with replacing(self.path / MANIFEST) as temporary:
+            temporary.write_text(json.dumps(manifest, indent=1) + "\n")
+
+    def _tidy(self) -> Manifest | None:
+        """Remove those of our files that the manifest does not list, and return it."""
+        manifest = self.manifest()
+        listed = {record["name"] for record in _records(manifest)} if manifest else set()
+        for name in [*(self._names(f"{_DATA}|{_TEMPORARY}") - listed), _FIRST_SAVE]:
+            (self.path / name).unlink(missing_ok=True)
+        return manifest
+
+    def _names(self, pattern: str) -> set[str]:
+        paths = self.path.iterdir() if self.path.is_dir() else ()
+        return {path.name for path in paths if re.fullmatch(pattern, path.name)}
+
+
+def sealed(content: dict[str, Any]) -> Manifest:
+    """`content` with the format and a checksum, which also identifies this version of the state."""
+    manifest = json.loads(json.dumps({"kind": _KIND, "format": FORMAT, **content}))
+    return manifest | {"checksum": _checksum(manifest)}
+
+
+def _checksum(manifest: Manifest) -> str:
+    rest = {key: value for key, value in manifest.items() if key != "checksum"}
+    text = json.dumps(rest, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _records(manifest: Manifest) -> Iterator[Record]:
+    return (record for files in manifest["files"].values() for record in files)

@@ -1,0 +1,147 @@
+"""A `Learner` fed from users' files, and its predictions under their ids and labels."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from cgl_ext._settings import require
+from cgl_ext.data.batch import Batch, FileOptions, Known, read_batch, read_ids
+from cgl_ext.data.batch.columns import header_with, open_table
+from cgl_ext.data.batch.table import quoted
+from cgl_ext.data.options import PathLike
+from cgl_ext.learner.learner import Learner
+from cgl_ext.learner.loop import Progress
+from cgl_ext.learner.names import Names
+from cgl_ext.nn.backbone import padded
+
+_REMEMBERED = ("id", "label", "time", "source", "target", "ignore")
+
+
+def names_of(learner: Learner) -> Names:
+    """The learner's `ids` by node number, `labels` by class number, and `features` by column."""
+    names = learner.extras.get("names") or Names()
+    return names.completed(learner.num_nodes, learner.classes.tolist())
+
+
+def learn_files(
+    learner: Learner,
+    *,
+    nodes: PathLike | None = None,
+    edges: PathLike | None = None,
+    features: PathLike | None = None,
+    labels: PathLike | None = None,
+    options: FileOptions | None = None,
+    progress: Progress | None = None,
+) -> list[str]:
+    """Learn one batch of files, as `cgl learn` does, and return notes for the user.
+
+    Column names given in `options` hold for later batches too. A fault is a `ValueError` with its
+    file and line, and leaves the learner as it was.
+    """
+    given = {"nodes": nodes, "edges": edges, "features": features, "labels": labels}
+    files = {role: path for role, path in given.items() if path is not None}
+    require(bool(files), "give at least one file: --nodes, --edges or --labels")
+    before = names_of(learner)
+    options = _with_remembered(options or FileOptions(), before.options)
+    batch = _read(files, before, learner.features.width, options)
+
+    codes, texts = pd.factorize(batch.labels)
+    names = before.with_labels(texts)
+    numbers = {name: label for label, name in names.labels.items()}
+    y = torch.tensor([numbers[text] for text in texts], dtype=torch.int64)[codes]
+    _refuse_changes(learner, batch, y, names)
+
+    late = batch.label_nodes, y
+    learner.learn(batch.x, batch.edge_index, labels=late, ids="global", progress=progress)
+    if not any(learner.batches[-1].values()) and (batch.edge_index.numel() or len(y)):
+        learner.batches.pop()
+        raise ValueError(
+            f"{' and '.join(map(str, files.values()))}: this batch was learned before; "
+            "it has no edge or label that is new"
+        )
+    learner.batches[-1]["files"] = [Path(path).name for path in files.values()]
+    learner.extras["names"] = Names(
+        [*names.ids, *batch.ids],
+        names.labels,
+        batch.feature_names if len(batch.ids) else names.features,
+        {key: getattr(options, key) for key in _REMEMBERED if getattr(options, key)},
+    )
+    new = [name for label, name in names.labels.items() if label not in before.labels]
+    return batch.notes + _lookalikes(before.labels.values(), new)
+
+
+def predict_table(
+    learner: Learner, ids: PathLike | None = None, options: FileOptions | None = None
+) -> pd.DataFrame:
+    """The `id`, most likely `label` and its `probability` for all nodes, or those in a file."""
+    names = names_of(learner)
+    asked, nodes = np.array(names.ids, object), None
+    if ids is not None:
+        options, usual = options or FileOptions(), names.options.get("id")
+        if options.id is None and usual:
+            table = open_table(Path(ids), options, header_with([usual]))
+            options = options if table.find([usual]) is None else replace(options, id=usual)
+        asked, nodes = read_ids(ids, Known.of(asked), options)
+    scores = learner.scores(nodes)
+    best = scores.argmax(1, keepdim=True)
+    probability = scores.softmax(1).gather(1, best)[:, 0].cpu().numpy()
+    classes = np.array([names.labels[label] for label in learner.classes.tolist()], object)
+    label = classes[best[:, 0].cpu().numpy()]
+    return pd.DataFrame({"id": asked, "label": label, "probability": probability})
+
+
+def _with_remembered(options: FileOptions, remembered: dict[str, Any]) -> FileOptions:
+    kept = {key: value for key, value in remembered.items() if not getattr(options, key)}
+    kept["ignore"] = tuple(dict.fromkeys([*remembered.get("ignore", ()), *options.ignore]))
+    return replace(options, **kept)
+
+
+def _read(files: dict[str, PathLike], names: Names, width: int, options: FileOptions) -> Batch:
+    """Columns that came as an array are called 0, 1, ..., until a nodes file names them."""
+    known = Known.of(names.ids, names.features)
+    if names.features is not None or not width:
+        return read_batch(**files, known=known, options=options)
+    numbered = tuple(map(str, range(width)))
+    if "features" not in files:
+        batch = read_batch(**files, known=known, options=options)
+        columns = batch.feature_names
+        if columns is None:
+            return batch
+        if {*columns}.isdisjoint(numbered):
+            require(
+                len(columns) == width,
+                f"{files['nodes']}: there are {len(columns):,} feature columns, "
+                f"but earlier batches had {width:,}",
+            )
+            note = "the earlier features have no names, so these are matched to them in order"
+            return replace(batch, notes=[*batch.notes, f"{files['nodes']}: {note}"])
+    return read_batch(**files, known=replace(known, feature_names=numbered), options=options)
+
+
+def _refuse_changes(learner: Learner, batch: Batch, y: Tensor, names: Names) -> None:
+    known = padded(learner.labels.known.cpu(), learner.num_nodes + len(batch.ids), -1)
+    earlier = known[batch.label_nodes]
+    for at in ((earlier >= 0) & (earlier != y)).nonzero()[:1, 0].tolist():
+        raise ValueError(
+            f"{batch.where_label(at)}: node {quoted(names.ids[batch.label_nodes[at]])} is labelled "
+            f"{quoted(names.labels[int(earlier[at])])} already, and what was learned from that "
+            f"cannot be undone; remove the row that makes it {quoted(batch.labels[at])}"
+        )
+
+
+def _lookalikes(old: Iterable[str], new: Iterable[str]) -> list[str]:
+    """A note for each new label that may be another one, spelled differently."""
+
+    def key(name: str) -> str:
+        return re.sub(r"(?<=\d)[.,]0+$", "", name.casefold())
+
+    seen = {key(name): name for name in old}
+    pairs = [(name, seen.setdefault(key(name), name)) for name in new]
+    return [f"the labels {quoted(b)} and {quoted(a)} are two classes" for a, b in pairs if a != b]
