@@ -1,12 +1,14 @@
 """The kinds of figure in the two papers. Each function yields titled figures, or none."""
 
 import math
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, cycler
+from matplotlib import cycler
 from matplotlib.axes import Axes
+from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
@@ -24,11 +26,13 @@ from cgl_ext.experiment.grouping import (
 Figures = Iterator[tuple[str, Figure]]
 
 STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": cycler(marker=["o", "s", "^"])
-    * cycler(color=[colormaps["tab10"](index) for index in range(10)]),
+    # Markers tell lines apart in grey print too; with the colours they give 70 styles.
+    "axes.prop_cycle": cycler(color=list(TABLEAU_COLORS) * 7, marker=list("os^DvPX") * 10),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 9,
+    "figure.constrained_layout.h_pad": 0.06,
+    "figure.constrained_layout.w_pad": 0.08,
     "figure.titlesize": 10,
     "font.size": 9,
     "legend.fontsize": 8,
@@ -79,7 +83,7 @@ def curves(entries: Sequence[Entry]) -> Figures:
 def edges(entries: Sequence[Entry]) -> Figures:
     """AP and AF of each strategy under each edge policy."""
     for title, group in by_protocol(entries, edges=False).items():
-        policies = grouped(group, lambda entry: entry["protocol"].get("edges", ""))
+        policies = _by_edges(group)
         if len(policies) < 2:
             continue
         labels = {policy: _labels(members) for policy, members in policies.items()}
@@ -102,14 +106,23 @@ def edges(entries: Sequence[Entry]) -> Figures:
 
 def shift(entries: Sequence[Entry]) -> Figures:
     """The first task's accuracy as batches arrive and are learned, and what arrivals alone do."""
-    for title, members in by_protocol(entries).items():
-        group = [entry for entry in members if entry["runs"][0].get("shift")]
-        if not group or group[0]["protocol"].get("edges") != "evolving":
+    measured = [entry for entry in entries if entry["runs"][0].get("shift")]
+    for title, group in by_protocol(measured, edges=False).items():
+        policies = _by_edges(group)
+        if "evolving" not in policies:
             continue
+        if len(group) > 6:  # too many lines to add those without a shift for contrast
+            policies = {"evolving": policies["evolving"]}
+        lines = [
+            (entry, f"{label} ({policy})" if len(policies) > 1 else label)
+            for policy, members in policies.items()
+            for entry, label in zip(members, _labels(members), strict=True)
+        ]
         figure, (course, drop, moved) = _panels(
-            title, "accuracy on task 1 (%)", "drop on arrival (points)", "MMD² of old nodes"
+            title if len(policies) > 1 else f"{title}, evolving edges",
+            *("accuracy on task 1 (%)", "drop on arrival (points)", "MMD² of old nodes"),
         )
-        for entry, label in zip(group, _labels(group), strict=True):
+        for entry, label in lines:
             runs = entry["runs"]
             tasks = np.arange(len(runs[0]["matrix"])) + 1
             accuracy = np.empty((len(runs), 2 * len(tasks) - 1))
@@ -199,9 +212,13 @@ def _plot_profiles(axes: Axes, lines: dict[str, list[Entry]], setting: str, figu
         mean, spread = (
             np.array([point[key] for point in line]) for key in (figure, f"{figure}_std")
         )
-        _band(axes, places, mean, spread, label)
+        axes.errorbar(places, mean, spread, label=label, elinewidth=0.8, capsize=2)
     axes.set_xticks(range(len(values)), map(spelled, values))
     axes.set_xlabel(setting)
+
+
+def _by_edges(group: Sequence[Entry]) -> dict[str, list[Entry]]:
+    return grouped(group, lambda entry: entry["protocol"].get("edges", ""))
 
 
 def _labels(group: Sequence[Entry]) -> list[str]:
@@ -211,7 +228,7 @@ def _labels(group: Sequence[Entry]) -> list[str]:
 
 def _figure(title: str, width: float, height: float) -> Figure:
     figure = Figure((width, height), layout="constrained")
-    figure.suptitle(title, wrap=True)
+    figure.suptitle(textwrap.fill(title, int(13 * width)))
     return figure
 
 
@@ -219,16 +236,18 @@ def _panels(title: str, *quantities: str) -> tuple[Figure, list[Axes]]:
     figure = _figure(title, 1 + 3 * len(quantities), 2.8)
     for index, quantity in enumerate(quantities):
         axes = figure.add_subplot(1, len(quantities), index + 1, ylabel=quantity, axisbelow=True)
-        axes.grid(axis="y", color="0.92", marker="")
+        axes.grid(axis="y", color="0.92")
     return figure, figure.axes
 
 
 def _with_legend(figure: Figure) -> Figure:
-    artists = [*figure.axes[0].containers] or [*figure.axes[0].lines]
+    first = figure.axes[0]  # its own list of handles would skip names with a leading underscore
+    artists = [a for a in first.containers or first.lines if a.get_label() != "_nolegend_"]
     labels = [str(artist.get_label()) for artist in artists]
     columns = max(int(figure.get_figwidth() / (0.65 + 0.065 * max(map(len, labels)))), 1)
-    figure.legend(artists, labels, loc="outside lower center", ncols=columns)
-    figure.set_figheight(figure.get_figheight() + 0.17 * math.ceil(len(labels) / columns))
+    rows = math.ceil(len(labels) / columns)
+    figure.legend(artists, labels, loc="outside lower center", ncols=math.ceil(len(labels) / rows))
+    figure.set_figheight(figure.get_figheight() + 0.17 * rows)
     return figure
 
 

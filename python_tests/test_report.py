@@ -1,0 +1,139 @@
+import csv
+import json
+import runpy
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+import cgl_ext as cgl
+from cgl_ext.experiment import figures, load_result
+
+# Written by a release, and never to be made anew: every later release must open it.
+FORMAT_1 = Path(__file__).parent / "fixtures/result_format_1.json"
+
+
+def write(folder, *entries):
+    folder.mkdir(exist_ok=True)
+    (folder / "result.json").write_text(json.dumps({"format": 1, "results": entries}))
+    return folder
+
+
+def entry(strategy="bare", **more):
+    matrices = [[[90], [50, 80]], [[90], [54, 80]]]
+    runs = [{"matrix": matrix, "val_matrix": matrix} for matrix in matrices]
+    return {"strategy": strategy, "runs": runs, **more}
+
+
+def draw(kind, entries):
+    with matplotlib.rc_context(figures.STYLE):
+        return next(kind(entries))[1].axes
+
+
+def test_format_1_opens_with_its_own_figures():
+    stored = json.loads(FORMAT_1.read_text())
+    for then, now in zip(stored["results"], load_result(FORMAT_1)["results"], strict=True):
+        for name in ("ap", "ap_std", "af", "af_std", "faf", "val_ap", "seconds"):
+            assert now[name] == pytest.approx(then[name])
+
+
+def test_format_1_gives_every_table_and_every_kind_of_figure(tmp_path, monkeypatch):
+    monkeypatch.setitem(figures.STYLE, "savefig.dpi", 20)
+    (tmp_path / "result.json").write_bytes(FORMAT_1.read_bytes())
+    made = cgl.report(tmp_path)
+    assert sorted(tmp_path.iterdir()) == sorted([*made.files, tmp_path / "result.json"])
+    page = (tmp_path / "report.md").read_text()
+    for kind in figures.KINDS:
+        picture = next(tmp_path.glob(f"{kind}-*.png"))
+        assert f"({picture.name})" in page
+        assert picture.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_figures_show_the_results():
+    entries = load_result(FORMAT_1)["results"]
+    swept = entries[1]
+    run = swept["runs"][0]
+    one = [{**swept, "runs": [run]}]
+    assert draw(figures.matrices, one)[0].images[0].get_array()[1].tolist() == run["matrix"][1]
+    aps, afs = (axes.lines[0].get_ydata().tolist() for axes in draw(figures.curves, one))
+    assert (aps, afs) == (run["aps"], run["afs"])
+    course = draw(figures.shift, one)[0].lines[0].get_ydata().tolist()
+    assert course == [run["matrix"][0][0], run["shift"][0]["accuracy"], run["matrix"][1][0]]
+    bars = draw(figures.edges, entries)[0].patches
+    assert [bar.get_height() for bar in bars] == [entry["ap"] for entry in entries]
+    assert draw(figures.budget, one)[0].lines[0].get_ydata().tolist() == [
+        candidate["val_ap"]
+        for candidate in swept["candidates"]
+        if candidate["values"]["shift_weight"] == swept["chosen"]["shift_weight"]
+    ]
+
+
+def test_separate_runs_make_a_budget_figure(tmp_path):
+    runs = [entry("ergnn", settings={"budget": budget}) for budget in (100, 0, 10)]
+    axes = draw(figures.budget, load_result(write(tmp_path, *runs))["results"])[0]
+    assert [label.get_text() for label in axes.get_xticklabels()] == ["0", "10", "100"]
+
+
+def test_tables(tmp_path):
+    made = cgl.report(write(tmp_path, entry(data="a"), entry(data="b")), figures=False)
+    assert "| bare | 66.0 ± 1.4 | -38.0 ± 2.8 | -19.0 ± 1.4 |" in made.files[0].read_text()
+    assert r"bare & 66.0 $\pm$ 1.4 & $-$38.0 $\pm$ 2.8" in (tmp_path / "table.tex").read_text()
+    rows = csv.DictReader((tmp_path / "table.csv").read_text().splitlines())
+    assert [(row["data"], row["af"]) for row in rows] == [("a", "-38.0"), ("b", "-38.0")]
+    assert made.tables[-1].header == ["strategy", "a AP", "a AF", "b AP", "b AF"]
+    assert made.notes == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "said", "tables"),
+    [
+        ({"protocol": {"edges": "full"}}, {"protocol": {"edges": "isolated"}}, "full and iso", 2),
+        ({"training": {"epochs": 5}}, {"training": {"epochs": 200}}, "epochs: 5 and 200", 1),
+        ({"fingerprint": "a1"}, {"fingerprint": "b2"}, "a1 and b2", 2),
+    ],
+)
+def test_different_protocols_are_pointed_out(tmp_path, first, second, said, tables):
+    folders = write(tmp_path / "a", entry(**first)), write(tmp_path / "b", entry(**second))
+    made = cgl.report(*folders, figures=False)
+    assert "different protocols" in str(made) and said in str(made)
+    assert len(made.tables) == tables
+    assert said in (folders[0] / "report.md").read_text()
+    assert [file.name for file in folders[1].iterdir()] == ["result.json"]
+
+
+def test_names_stay_text(tmp_path, monkeypatch):
+    monkeypatch.setitem(figures.STYLE, "savefig.dpi", 20)
+    name = r"=my_graph [/b] | <i>50% $\frac$"
+    made = cgl.report(write(tmp_path, entry("_mine:X", data=f"{name}/../x")))
+    assert name in str(made) and "No budget figure" in str(made)
+    assert {file.parent for file in made.files} == {tmp_path}
+    assert r"=my_graph \[/b\] \| \<i\>50% \$\\frac\$" in made.files[0].read_text()
+    assert r"50\% \$\textbackslash{}frac\$" in (tmp_path / "table.tex").read_text()
+    assert f"'{name}" in (tmp_path / "table.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"format": 2}', "upgrade"),
+        ('{"format": 1, "res', "damaged"),
+        ("[]", "damaged"),
+        ("{}", "names no format"),
+        ('{"format": 1, "results": [{"strategy": "a", "runs": [{"matrix": [[1, 2]]}]}]}', "rows"),
+    ],
+)
+def test_a_newer_or_damaged_result_is_refused(tmp_path, text, message):
+    (tmp_path / "result.json").write_text(text)
+    with pytest.raises(ValueError, match=rf"result\.json.*{message}"):
+        cgl.report(tmp_path)
+
+
+def test_the_example_prints_our_figures_beside_the_papers(tmp_path, capsys, monkeypatch, data_root):
+    monkeypatch.setattr(figures, "KINDS", {})
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/paper_tables.py"))
+    for preset, rows in example["PRINTED"].items():
+        assert tuple(rows) == cgl.experiment.PRESETS[preset].strategies
+    options = ["--data", "citeseer", "--seeds", "1", "--epochs", "1", "--out", str(tmp_path)]
+    example["main"](["metaclgraph-paper", *options])
+    ergnn = load_result(tmp_path)["results"][4]
+    assert f"{ergnn['ap']:.1f} ± 0.0   46.81" in capsys.readouterr().out
