@@ -155,10 +155,20 @@ def test_autocast(real_device):
     assert layer.bias.grad.dtype == torch.float32 and layer.weight.grad.isfinite().all()
 
 
-@pytest.mark.parametrize("width", [1, 40, 150])
-def test_the_same_bits_for_any_thread_count(real_device, width):
-    graph = random_graph(real_device, 5000, 60_000)
-    x, bias, grad = inputs(graph, width)
+@pytest.mark.parametrize(
+    ("nodes", "count", "width", "dtype"),
+    [
+        (26_000, 60_000, 1, torch.float32),
+        (26_000, 60_000, 7, torch.bfloat16),
+        (5000, 30_000, 40, torch.float32),
+        (3000, 10_000, 150, torch.float32),
+        (1500, 40_000, 100, torch.float32),
+    ],
+)
+def test_the_same_bits_for_any_thread_count(real_device, nodes, count, width, dtype):
+    graph = random_graph(real_device, nodes, count)
+    x, bias, grad = inputs(graph, width, dtype)
+    assert_matches(graph, x, bias, grad, activation="relu")
     call = partial(results, gcn_aggregate, x, graph, bias, grad, activation="relu")
     for count in (1, 2, 3):
         assert_close(with_threads(count, call), call(), rtol=0, atol=0)

@@ -10,13 +10,15 @@
 
 #include "aggregate/aggregate.h"
 #include "aggregate/operator.h"
+#include "common/elementwise_cuda.h"
 #include "grow/grid_cuda.h"
 
 namespace cgl::CGL_BACKEND {
 namespace {
 
-constexpr int64_t kL2Bytes = 32 << 20;  // what a slice may count on, of an A100's 40 or H100's 50
-constexpr int kInFlight = 4;            // loads that a lane issues before it waits for one
+constexpr int64_t kL2Bytes = 32 << 20;   // what a slice may count on, of an A100's 40 or H100's 50
+constexpr int kInFlight = 4;             // loads that a lane issues before it waits for one
+constexpr int64_t kMaxStrips = 1 << 13;  // one block adds up a column's strips
 
 template <class T>
 constexpr int kVector = 16 / sizeof(T);
@@ -55,7 +57,8 @@ __device__ __forceinline__ double rounded_product(double a, double b) { return _
 // leaves their sum in strip_sums. Padding is zeroed.
 template <class T, class S = Sum<T>>
 __global__ void pack_strips(Strided<T> x, Strided<T> gate, Scale scale, int64_t rows, int64_t width,
-                            int64_t pitch, int64_t strips, T* __restrict__ packed, S* strip_sums) {
+                            int64_t pitch, int64_t strips, T* __restrict__ packed,
+                            double* strip_sums) {
   const int64_t strip = thread_in_grid() / pitch, column = thread_in_grid() % pitch;
   if (strip >= strips) return;
   S total = 0;
@@ -75,24 +78,7 @@ __global__ void pack_strips(Strided<T> x, Strided<T> gate, Scale scale, int64_t 
       if (row < rows) packed[row * pitch + column] = narrow<T>(values[u] * factor<S>(scale, row));
     }
   }
-  if (strip_sums && column < width) strip_sums[column * strips + strip] = total;
-}
-
-// A block adds up one column's strips.
-template <class S>
-__global__ void add_strips(const S* strip_sums, int64_t strips, S* column_sums) {
-  __shared__ S of_warp[kRowThreads / kWarp];
-  S total = 0;
-#pragma unroll 4
-  for (int64_t s = threadIdx.x; s < strips; s += kRowThreads) {
-    total += strip_sums[blockIdx.x * strips + s];
-  }
-  total = warp_sum(total);
-  if (lane_in_warp() == 0) of_warp[threadIdx.x / kWarp] = total;
-  __syncthreads();
-  if (threadIdx.x != 0) return;
-  for (int w = 1; w < kRowThreads / kWarp; ++w) total += of_warp[w];
-  column_sums[blockIdx.x] = total;
+  if (strip_sums && column < width) strip_sums[strip * width + column] = total;
 }
 
 template <class T, class S = Sum<T>>
@@ -242,13 +228,15 @@ struct Plan {
     const bool prescale = std::is_same_v<T, S> && lane_bits <= 3 && entries >= 32 * sources;
     packed = staged || !aligned || prescale;
     pitch = packed ? round_up(width, width > N ? 2 * N : N) : x.strides[0];  // whole sectors
-    strips = packed ? std::min(ceil_div(sources, kInFlight), ceil_div(1 << 18, pitch)) : 0;
+    strips = packed ? std::min(ceil_div(sources, kInFlight),
+                               std::min<int64_t>(kMaxStrips, ceil_div(1 << 18, pitch)))
+                    : 0;
 
     const auto take = [&](int64_t bytes) {
       return std::exchange(size, size + round_up(bytes, 256));
     };
     copy = take(packed ? sources * pitch * sizeof(T) : 0);
-    strip_sums = take(staged ? strips * width * sizeof(S) : 0);
+    strip_sums = take(staged ? strips * width * sizeof(double) : 0);
     partials = take(chunks * width * sizeof(S));
   }
 };
@@ -274,12 +262,13 @@ void aggregate(const Context& ctx, const Tensor& x, const Tensor& gate, const Te
       const Scale scale =
           std::is_same_v<T, S> ? op.source_scale : Scale(nullptr, nullptr, 0, false);
       T* copy = reinterpret_cast<T*>(space + plan.copy);
-      S* strip_sums = column_sums ? reinterpret_cast<S*>(space + plan.strip_sums) : nullptr;
+      double* strip_sums =
+          column_sums ? reinterpret_cast<double*>(space + plan.strip_sums) : nullptr;
       launch(ctx, pack_strips<T>, thread_each(plan.strips * plan.pitch), Strided<T>(x),
              Strided<T>(gate), scale, x.shape[0], width, plan.pitch, plan.strips, copy, strip_sums);
       if (column_sums) {
-        launch(ctx, add_strips<S>, {width, kRowThreads}, strip_sums, plan.strips,
-               column_sums.data<S>());
+        launch(ctx, sum_partials<S>, {width, kSumThreads}, strip_sums, plan.strips,
+               column_sums.data<S>(), false);
       }
       in = copy;
       scaled = scaled && scale.trivial();

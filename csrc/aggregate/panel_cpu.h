@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 
 #include "aggregate/operator.h"
 #include "common/simd.h"
@@ -20,20 +21,29 @@ struct View {
 template <class S>
 struct Gather {
   View<const S> in;
-  const S* source_scale;  // null if `in` is scaled already
-  const S* row_scale;
-  const S* bias;  // or null
+  const S* source_scale;  // unless `in` is packed
+  const S* bias;          // or null
   int width;
-  int last;       // where the last vector of a row of `in` starts
   int lookahead;  // prefetch this many entries ahead, if any
+};
+
+// Consecutive rows that one thread sums.
+template <class S>
+struct Run {
+  int64_t first;
+  int count;
+  const uint16_t* order;  // in which to take them
+  const S* scale;
+  View<S> out;
 };
 
 // One row of a panel, in registers. Where the width is no multiple of Lanes the last vector starts
 // early and repeats some columns, so nothing is masked and nothing past the row is touched.
 template <class S, int Lanes, int Count>
 struct Line {
-  using V = typename VectorOf<S, Lanes>::type;
-  static constexpr int kPitch = Lanes * Count, kLast = kPitch - Lanes;
+  using V = std::conditional_t<Lanes == 1, S, typename VectorOf<S, Lanes>::type>;
+  typedef V Unaligned __attribute__((aligned(sizeof(S)), may_alias));
+  static constexpr int kPitch = Lanes * Count, kLast = kPitch - Lanes;  // of a packed row
   V at[Count];
 
   template <class Body>
@@ -42,14 +52,13 @@ struct Line {
     for (int v = 0; v < Count; ++v) body(v);
   }
 
+  // Vector v of a row whose last vector starts at `last`.
   CGL_INLINE static V read(const S* row, int v, int last) {
-    V value;
-    std::memcpy(&value, row + (v == Count - 1 ? last : v * Lanes), sizeof value);
-    return value;
+    return *reinterpret_cast<const Unaligned*>(row + (v == Count - 1 && v ? last : v * Lanes));
   }
 
   CGL_INLINE static void write(S* row, int v, int last, V value) {
-    std::memcpy(row + (v == Count - 1 ? last : v * Lanes), &value, sizeof value);
+    *reinterpret_cast<Unaligned*>(row + (v == Count - 1 && v ? last : v * Lanes)) = value;
   }
 };
 
@@ -57,21 +66,16 @@ struct Line {
 // give other bits than scaling it beforehand, and a Block other bits than its Graph.
 template <class V, class S>
 CGL_INLINE V rounded_product(V value, S factor) {
-#if defined(__x86_64__) || defined(__aarch64__)
-  using Operand = std::conditional_t<sizeof(V) == sizeof(S), S, V>;
-  Operand product = __builtin_bit_cast(Operand, value * factor);
-#if defined(__x86_64__)
+  V product = value * factor;
+#if defined(__FMA__) && !defined(__clang__)  // Clang only fuses within an expression
   asm("" : "+v"(product));
-#else
+#elif defined(__aarch64__) && !defined(__clang__)
   asm("" : "+w"(product));
 #endif
-  return __builtin_bit_cast(V, product);
-#else
-  return value * factor;
-#endif
+  return product;
 }
 
-// Copies rows of x to a packed panel, gated and scaled, and adds the gated rows to `sums`.
+// Copies rows of x to a packed panel, gated and scaled, and leaves the gated rows' sum in `sums`.
 template <class S, int Lanes, int Count>
 void pack_lines(View<const S> x, View<const S> gate, const S* scale, int64_t rows, int width,
                 S* panel, S* sums) {
@@ -91,64 +95,74 @@ void pack_lines(View<const S> x, View<const S> gate, const S* scale, int64_t row
   if (sums) L::each([&](int v) { L::write(sums, v, last, total.at[v]); });
 }
 
-// Sums the rows from `begin` to `end` into out's first rows, each in registers.
-template <class S, int Lanes, int Count, bool Scaled>
-void sum_lines(const Operator& matrix, const Gather<S>& job, int64_t begin, int64_t end,
-               View<S> out) {
+// Sums each row of the run in registers, entry after entry.
+template <class S, int Lanes, int Count, bool Packed>
+void sum_lines(const Operator& matrix, const Gather<S>& job, const Run<S>& rows) {
   using L = Line<S, Lanes, Count>;
   using V = typename L::V;
-  // A hub is summed in runs, so that its rounding error does not grow with its degree.
-  constexpr int64_t kRun = 1024;
+  // A long row is summed in parts, whose additions overlap, and the parts in groups, so that a
+  // hub's rounding error stays small.
+  constexpr int64_t kPart = 32, kGroup = 64 * kPart;
   const Operator op = matrix;
   const Gather<S> g = job;
+  const Run<S> run = rows;
+  const int64_t pitch = Packed ? L::kPitch : g.in.pitch;
+  const int last = g.width - Lanes;
+  const V least = V{} + (op.mode & kRelu ? S(0) : -std::numeric_limits<S>::infinity());
+  L bias{};
+  if (g.bias) L::each([&](int v) { bias.at[v] = L::read(g.bias, v, last); });
+
   const auto term = [&](int64_t source, int v) {
-    const V value = L::read(g.in.row(source), v, g.last);
-    if constexpr (Scaled) return rounded_product(value, g.source_scale[source]);
-    return value;
+    const V value = L::read(g.in.data + source * pitch, v, Packed ? L::kLast : last);
+    return Packed ? value : rounded_product(value, g.source_scale[source]);
   };
   const auto prefetch = [&](int64_t source) {
-    const uintptr_t row = uintptr_t(g.in.data) + uintptr_t(source) * g.in.pitch * sizeof(S);
+    const uintptr_t row = uintptr_t(g.in.data) + uintptr_t(source) * pitch * sizeof(S);
 #pragma GCC unroll 16
     for (size_t byte = 0; byte < sizeof(L); byte += 64) __builtin_prefetch((void*)(row + byte));
+    if (!Packed) __builtin_prefetch((void*)(row + g.width * sizeof(S) - 1));
   };
 
-  for (int64_t row = begin; row < end; ++row) {
+  for (int i = 0; i < run.count; ++i) {
+    const int64_t at = run.order[i], row = run.first + at;
     const int32_t *entry = op.rows.begin(row), *stop = entry + op.rows.length[row];
-    const int loops = op.loops ? op.loops[row] : 0;
     L sum{};
-    if (op.mode & kSelfLoops) {
-      if (!op.loops) L::each([&](int v) { sum.at[v] = term(row, v); });
-      for (int i = 0; i < loops; ++i) {
-        const S weight = op.loop_weight<S>(row, entry[i]);
-        L::each([&](int v) { sum.at[v] += term(entry[i], v) * weight; });
+    if (!op.loops) {
+      if (op.mode & kSelfLoops) L::each([&](int v) { sum.at[v] = term(row, v); });
+    } else {
+      const int32_t* neighbours = entry + op.loops[row];
+      for (; op.mode & kSelfLoops && entry < neighbours; ++entry) {
+        const S weight = op.loop_weight<S>(row, *entry);
+        L::each([&](int v) { sum.at[v] += term(*entry, v) * weight; });
       }
+      entry = neighbours;
     }
-    entry += loops;
     // The pool goes on with the next rows. A guess that falls into slack only wastes a prefetch.
-    const int ahead = stop - op.rows.columns + g.lookahead <= op.pool ? g.lookahead : 0;
     const auto add = [&](L& to, const int32_t* until) {
-      if (ahead) {
-        for (; entry < until; ++entry) {
-          prefetch(entry[ahead]);
+      if (sizeof(L) >= 32 && g.lookahead && stop - op.rows.columns + g.lookahead <= op.pool) {
+        for (; entry != until; ++entry) {
+          prefetch(entry[g.lookahead]);
           L::each([&](int v) { to.at[v] += term(*entry, v); });
         }
       } else {
-        for (; entry < until; ++entry) L::each([&](int v) { to.at[v] += term(*entry, v); });
+        for (; entry != until; ++entry) L::each([&](int v) { to.at[v] += term(*entry, v); });
       }
     };
-    add(sum, entry + size_t(stop - entry) % kRun);
-    while (entry < stop) [[unlikely]] {
-      L part{};
-      add(part, entry + kRun);
-      L::each([&](int v) { sum.at[v] += part.at[v]; });
+    add(sum, entry + size_t(stop - entry) % kPart);
+    while (entry != stop) {
+      L group{};
+      for (int64_t parts = std::min<int64_t>(stop - entry, kGroup) / kPart; parts > 0; --parts) {
+        L part{};
+        add(part, entry + kPart);
+        L::each([&](int v) { group.at[v] += part.at[v]; });
+      }
+      L::each([&](int v) { sum.at[v] += group.at[v]; });
     }
 
-    const S factor = g.row_scale[row];
+    const S factor = run.scale[at];
     L::each([&](int v) {
-      V value = rounded_product(sum.at[v], factor);
-      if (g.bias) value += L::read(g.bias, v, g.width - Lanes);
-      if (op.mode & kRelu) value = value < 0 ? V{} : value;  // NaN stays
-      L::write(out.row(row - begin), v, g.width - Lanes, value);
+      const V value = rounded_product(sum.at[v], factor) + bias.at[v];
+      L::write(run.out.row(at), v, last, least > value ? least : value);  // NaN stays
     });
   }
 }
@@ -159,9 +173,9 @@ inline constexpr int kMaxVectors = std::is_same_v<S, float> ? 8 : 2;
 // The loops for one width.
 template <class S>
 struct PanelLoops {
-  int pitch, last;  // of a packed row
+  int pitch;  // of a packed row
   decltype(&pack_lines<S, 1, 1>) pack;
-  decltype(&sum_lines<S, 1, 1, true>) sum, sum_scaled;
+  decltype(&sum_lines<S, 1, 1, true>) sum_packed, sum_direct;
 };
 
 // The widest vector that fits in the width, and as few of them as cover it.
@@ -173,9 +187,8 @@ PanelLoops<S> loops_for(int width) {
   if constexpr (Lanes > 1 && Count < (Lanes == kLanes<S> ? kMaxVectors<S> : 2)) {
     if (width > Lanes * Count) return loops_for<S, Lanes, Count + 1>(width);
   }
-  using L = Line<S, Lanes, Count>;
-  return {L::kPitch, L::kLast, pack_lines<S, Lanes, Count>, sum_lines<S, Lanes, Count, false>,
-          sum_lines<S, Lanes, Count, true>};
+  return {Lanes * Count, pack_lines<S, Lanes, Count>, sum_lines<S, Lanes, Count, true>,
+          sum_lines<S, Lanes, Count, false>};
 }
 
 }  // namespace cgl::CGL_BACKEND
