@@ -148,7 +148,8 @@ struct Job {
     const int64_t begin = tiles * rank / team * kTile;
     const int64_t end = std::min(sources, tiles * (rank + 1) / team * kTile);
     S* copy = workspace + thread / team * plan.copy_size;
-    S* tile_sums = column_sums && thread < team ? workspace + plan.tile_sums : nullptr;
+    const bool sums = column_sums && thread < team;  // with own copies, thread 0 sees every tile
+    S* tile_sums = sums ? workspace + plan.tile_sums : nullptr;
     const auto wait_for_team = [&] {
       if (team == 1) return;
 #pragma omp barrier
@@ -165,7 +166,7 @@ struct Job {
         pack(begin, end, column, columns, copy, tile_sums);
         wait_for_team();
       }
-      if (tile_sums && thread == 0) add_tile_sums(tile_sums, tiles, columns, column_sums + column);
+      if (sums && thread == 0) add_tile_sums(tile_sums, tiles, columns, column_sums + column);
       shares.work(thread, column / plan.step,
                   [&](int64_t run) { sum(run * plan.run, column, columns, copy); });
     }
