@@ -18,6 +18,9 @@ _HOMES = {
     "Strategy": "strategies",
     "Task": "strategies",
     "Learner": "learner",
+    "learn_files": "learner.tables",
+    "predict_table": "learner.tables",
+    "names_of": "learner.tables",
     "load_dataset": "data",
     "run": "experiment",
     "sweep": "experiment",
@@ -26,7 +29,31 @@ _HOMES = {
 _PACKAGES = ("data", "experiment", "nn", "reference", "strategies")
 __all__ = [*_HOMES]
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from cgl_ext import (
+        data as data,
+        experiment as experiment,
+        nn as nn,
+        reference as reference,
+        strategies as strategies,
+    )
+    from cgl_ext.data import load_dataset as load_dataset
+    from cgl_ext.experiment import report as report, run as run, sweep as sweep
+    from cgl_ext.graph import Block as Block, Graph as Graph, GrowingGraph as GrowingGraph
+    from cgl_ext.learner import Learner as Learner
+    from cgl_ext.learner.tables import (
+        learn_files as learn_files,
+        names_of as names_of,
+        predict_table as predict_table,
+    )
+    from cgl_ext.ops.aggregate import gcn_aggregate as gcn_aggregate
+    from cgl_ext.ops.coverage import (
+        coverage_select as coverage_select,
+        radius_count as radius_count,
+    )
+    from cgl_ext.ops.mmd import mmd2 as mmd2
+    from cgl_ext.strategies import Step as Step, Strategy as Strategy, Task as Task
+else:
 
     def __getattr__(name: str) -> Any:
         if name in _PACKAGES:

@@ -25,6 +25,17 @@ def pytest_report_header():
     return f"cgl_ext backends: {', '.join(BUILD['cpu_backends'] + GPU)}; torch {torch.__version__}"
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "native: runs on every backend, and under the sanitizers")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "device" in item.fixturenames:
+            item.add_marker("native")
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
