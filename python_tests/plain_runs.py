@@ -1,0 +1,186 @@
+"""Runs a Learner beside the same strategy in dense float64 PyTorch, and compares every step."""
+
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from cgl_ext import Learner
+from cgl_ext.learner import loop
+from cgl_ext.strategies import make_strategy
+
+sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
+from baselines.strategies import SOURCE, plain_strategy
+from draws import recording_draws, stored_nodes  # noqa: F401
+
+EPOCHS, WIDTH, TOLERANCE = 5, 60, 2e-8
+NEW_CLASSES = ([5, 2], [0, 7], [9, 4, 3], [6, 1])
+RETURNING_CLASSES = ([5, 2], [2, 7], [5, 0, 7], [2, 5])
+
+
+@dataclass(frozen=True)
+class Setting:
+    scenario: str = "class"
+    sparse: bool = False
+    isolated: bool = False
+    directed: bool = False
+    returning: bool = False  # classes come back
+    norm: str = "sym"
+
+    def __str__(self):
+        flags = [name for name, value in vars(self).items() if value is True]
+        return "-".join([self.scenario, self.norm, *flags])
+
+
+SETTINGS = [
+    Setting("class"),
+    Setting("task", sparse=True),
+    Setting("class", sparse=True, directed=True, returning=True),
+    Setting("task", directed=True, returning=True, norm="sum"),
+    Setting("class", sparse=True, isolated=True, norm="mean"),
+    Setting("task", isolated=True),
+]
+
+
+def small_stream(setting, sizes=(30, 41, 36, 27)):
+    """Tasks of uneven classes, half labelled, with repeated edges, self loops and lone nodes."""
+    rng, stream, start = np.random.default_rng(0), [], 0
+    tasks = RETURNING_CLASSES if setting.returning else NEW_CLASSES
+    for size, classes in zip(sizes, tasks, strict=False):
+        labels = np.resize([*classes, classes[0]], size)
+        x = rng.normal(size=(size, WIDTH)) + np.sin(np.outer(labels + 1, np.arange(WIDTH)))
+        kept = np.arange(WIDTH) == rng.integers(WIDTH, size=(size, 1))
+        kept[np.arange(size), labels] = True
+        x = sp.csr_array(2 * x * kept) if setting.sparse else torch.from_numpy(x / 3)
+        edges = rng.integers(start, start + size, size=(2, size))
+        if not setting.isolated:
+            edges = np.hstack([edges, rng.integers(start + size, size=(2, size // 2))])
+        train = np.sort(rng.permutation(size)[: size * 2 // 3])
+        labelled = torch.from_numpy(start + train), torch.from_numpy(labels[train])
+        stream.append(SimpleNamespace(x=x, edge_index=torch.from_numpy(edges), train=labelled))
+        start += size
+    return stream
+
+
+def features_of(stream):
+    return torch.cat([torch.as_tensor(a.x.toarray() if sp.issparse(a.x) else a.x) for a in stream])
+
+
+def literal(setting):
+    class Literal:
+        """The formulas as printed: a dense matrix, and a penalty in the loss for each old task."""
+
+        penalties = ()
+
+        def entries(self, edge_index, nodes):
+            edges = (
+                edge_index if setting.directed else torch.hstack([edge_index, edge_index.flip(0)])
+            )
+            return torch.cat([edges[1] << 32 | edges[0], nodes << 32 | nodes])
+
+        def operator(self, keys, size):
+            s = torch.zeros(size, size, dtype=torch.float64)
+            s[keys >> 32, keys & SOURCE] = 1
+            d = s.sum(1, keepdim=True)
+            matrix = {"sym": s / (d * d.T).sqrt(), "mean": s / d, "sum": s}[setting.norm]
+            return keys.unique(), matrix.matmul
+
+        def protect(self, importance, replace=False):
+            new = zip(importance, self.weights, strict=True)
+            kept = () if replace else self.penalties
+            self.penalties = (*kept, *((f, w, w.detach().clone()) for f, w in new))
+
+        def mean_kernel(self, x, y):
+            distances = torch.cdist(x, y, compute_mode="donot_use_mm_for_euclid_dist")
+            return sum((-alpha * distances).exp().mean() for alpha in (1, 0.1, 0.01))
+
+        def loss(self, model):
+            penalty = sum((f * (w - anchor) ** 2).sum() for f, w, anchor in self.penalties)
+            return super().loss(model) + penalty
+
+    return Literal
+
+
+def flat(weights, classes):
+    first, last = weights[:2], [w[..., :classes] for w in weights[2:]]
+    return torch.cat([w.detach().cpu().flatten() for w in (*first, *last)])
+
+
+def learner_for(name, setting, device="cpu", seed=0, **settings):
+    return Learner(
+        make_strategy(name, **settings),
+        device=device,
+        seed=seed,
+        scenario=setting.scenario,
+        directed=setting.directed,
+        norm=setting.norm,
+        hidden=12,
+        epochs=EPOCHS,
+        lr=0.02,
+        dtype="float64",
+    )
+
+
+class Comparison:
+    """Our run of a stream: the weights after every step, and the scores after every task."""
+
+    def __init__(self, name, setting, settings, stream=None, device="cpu"):
+        self.name, self.setting, self.settings = name, setting, settings
+        self.stream = stream or small_stream(setting)
+        self.learner = learner = learner_for(name, setting, device, **settings)
+        self.trace = []
+
+        def note(*_):
+            self.trace.append(flat(list(learner.model.parameters()), len(learner.classes)))
+
+        with (
+            recording_draws(learner, self.stream[0]) as draws,
+            patch.object(loop, "CHECK_EVERY", 1),
+        ):
+            for a in self.stream:
+                learner.learn(a.x, a.edge_index, labels=a.train, ids="global", progress=note)
+                self.trace.append(learner.scores().cpu())
+            self.draws = draws()
+
+    def plain_trace(self, as_printed=True, **changes):
+        """The same from the plain strategy, which is left in `self.plain`."""
+        setting = replace(self.setting, norm="sym") if self.name == "tem" else self.setting
+        kind = plain_strategy(self.name, *([literal(setting)] if as_printed else []))
+        settings = {**self.settings, **changes}
+        self.plain = plain = kind(
+            x=features_of(self.stream),
+            max_classes=len(self.learner.classes),
+            draws=self.draws,
+            scenario=self.setting.scenario,
+            isolated=self.setting.isolated and not as_printed,
+            lr=self.learner.training.lr,
+            **settings,
+        )
+        trace = []
+        for arrival in self.stream:
+            plain.learn(
+                arrival, EPOCHS, lambda _: trace.append(flat(plain.weights, len(plain.classes)))
+            )
+            trace.append(plain.scores(torch.arange(plain.starts[-1])))
+        assert plain.classes == self.learner.classes.tolist()
+        return trace
+
+    def gaps(self, **options):
+        pairs = zip(self.trace, self.plain_trace(**options), strict=True)
+        return [float((ours - theirs).abs().max()) for ours, theirs in pairs]
+
+    def assert_agrees(self, tolerance=TOLERANCE, **options):
+        for at, gap in enumerate(self.gaps(**options)):
+            task, step = divmod(at, EPOCHS + 1)
+            assert gap < tolerance, f"task {task}, " + (
+                f"step {step}" if step < EPOCHS else "scores"
+            )
+
+    def assert_depends_on(self, **change):
+        """The comparison would notice a strategy that is wrong by this change of a setting."""
+        assert max(self.gaps(**change)) > 10 * TOLERANCE, change
