@@ -66,6 +66,15 @@ def test_a_mistake_gets_one_message_and_exit_code_2(capsys, arguments, message):
     assert message in said
 
 
+def test_run_on_your_own_tables(capsys, tmp_path):
+    rows = (f"n{node},{'ab'[node % 2]},{node % 2},some text" for node in range(20))
+    (tmp_path / "nodes.csv").write_text("\n".join(["id,topic,x,title", *rows]))
+    (tmp_path / "edges.csv").write_text("source,target\nn0,n2\n")
+    options = ["--data", tmp_path, "--label-column", "topic", "--ignore", "title"]
+    code, shown, _ = command(capsys, "run", *options, "--strategy", "bare", "--epochs", "30")
+    assert code == 0 and "100.0" in shown
+
+
 def test_ctrl_c_says_how_to_go_on(capsys, tmp_path):
     lay(tmp_path, "stop-1")
     options = ["--strategy", UNLUCKY, "--set", f"log={tmp_path}", "--out", tmp_path]

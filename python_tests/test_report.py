@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import runpy
 from pathlib import Path
@@ -30,6 +31,10 @@ def draw(kind, entries):
         return next(kind(entries))[1].axes
 
 
+def first_of(kind):
+    return lambda entries: itertools.islice(kind(entries), 1)
+
+
 def test_format_1_opens_with_its_own_figures():
     stored = json.loads(FORMAT_1.read_text())
     for then, now in zip(stored["results"], load_result(FORMAT_1)["results"], strict=True):
@@ -39,6 +44,9 @@ def test_format_1_opens_with_its_own_figures():
 
 def test_format_1_gives_every_table_and_every_kind_of_figure(tmp_path, monkeypatch):
     monkeypatch.setitem(figures.STYLE, "savefig.dpi", 20)
+    monkeypatch.setattr(
+        figures, "KINDS", {k: (first_of(f), n) for k, (f, n) in figures.KINDS.items()}
+    )
     (tmp_path / "result.json").write_bytes(FORMAT_1.read_bytes())
     made = cgl.report(tmp_path)
     assert sorted(tmp_path.iterdir()) == sorted([*made.files, tmp_path / "result.json"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import typer
 
-from cgl_ext.cli import experiments, info
+from cgl_ext.cli import experiments, info, learn
 
 app = typer.Typer(
     help="Continual learning on growing graphs.",
@@ -16,8 +16,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (experiments.run, experiments.sweep, experiments.report, info.info):
-    app.command()(command)
+_EXPERIMENTS = (experiments.run, experiments.sweep, experiments.report)
+for command in (*_EXPERIMENTS, learn.learn, learn.predict, info.info):
+    app.command(short_help=str(command.__doc__).partition("\n")[0])(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -9,24 +9,19 @@ from typing import Annotated, Any
 import typer
 
 from cgl_ext._settings import require
-from cgl_ext.cli.experiments import Device, Epochs, _option
+from cgl_ext.cli.options import FILES, Device, Encoding, Epochs, IdColumn, option, taking
 from cgl_ext.cli.state_info import batch_line, counted
 from cgl_ext.cli.values import parse_pairs, parse_value
 
 
 def _file(name: str, text: str) -> Any:
-    return _option(name, "FILE", text)
-
-
-def _column(role: str, holds: str) -> Any:
-    return _option(f"--{role}-column", "NAME", f'The column of {holds}, if not "{role}".')
+    return option(name, "FILE", text)
 
 
 State = Annotated[Path, typer.Argument(metavar="STATE", help="The folder that keeps the model.")]
-IdColumn = Annotated[str | None, _column("id", "node ids")]
-Encoding = Annotated[str | None, _option("--encoding", "NAME", "Of the input. By default UTF-8.")]
 
 
+@taking(FILES)
 def learn(
     state: State,
     nodes: Annotated[Path | None, _file("--nodes", "New nodes: id, label, features.")] = None,
@@ -37,42 +32,31 @@ def learn(
     labels: Annotated[Path | None, _file("--labels", "Labels of known nodes: id, label.")] = None,
     strategy: Annotated[
         str | None,
-        _option("--strategy", "NAME", "By default analytic; the others are those of cgl run."),
+        option("--strategy", "NAME", "By default analytic; the others are those of cgl run."),
     ] = None,
     backbone: Annotated[
-        str | None, _option("--backbone", "gcn|sgc|sage|gin", "For a strategy that takes one.")
+        str | None, option("--backbone", "gcn|sgc|sage|gin", "For a strategy that takes one.")
     ] = None,
     epochs: Epochs = None,
     settings: Annotated[
-        list[str] | None, _option("--set", "KEY=VALUE", "Any setting, such as budget=100.")
+        list[str] | None, option("--set", "KEY=VALUE", "Any setting, such as budget=100.")
     ] = None,
-    seed: Annotated[int | None, _option("--seed", "N", "By default 0.")] = None,
+    seed: Annotated[int | None, option("--seed", "N", "By default 0.")] = None,
     directed: Annotated[
         bool, typer.Option("--directed", help="Only an edge's target sees its source.")
     ] = False,
     device: Device = None,
-    id: IdColumn = None,
-    label: Annotated[str | None, _column("label", "labels")] = None,
-    time: Annotated[str | None, _column("time", "times, which is no feature")] = None,
-    source: Annotated[str | None, _column("source", "the nodes that edges leave")] = None,
-    target: Annotated[str | None, _column("target", "the nodes that edges enter")] = None,
-    ignore: Annotated[
-        list[str] | None, _option("--ignore", "COLUMN", "A column that is no feature; repeatable.")
-    ] = None,
-    encoding: Encoding = None,
-    decimal: Annotated[
-        str | None, _option("--decimal", ".|,", "The decimal mark, if the numbers leave it open.")
-    ] = None,
     drop_new_features: Annotated[
         bool,
         typer.Option("--drop-new-features", help="Leave out features that the first batch lacked."),
     ] = False,
+    **columns: Any,
 ) -> None:
     """Learn a batch of your own graph, and keep the model in a folder.
 
     The first batch fixes the strategy and its settings. Column names are remembered.
     """
-    given = {name: value for name, value in locals().items() if value is not None}
+    given = {name: value for name, value in (locals() | columns).items() if value is not None}
     from cgl_ext.data.options import FileOptions
     from cgl_ext.learner import Learner, storage
     from cgl_ext.learner.folder import Folder
@@ -114,7 +98,7 @@ def predict(
     ] = None,
     ids: Annotated[Path | None, _file("--ids", "The nodes to predict. By default all.")] = None,
     strategy: Annotated[
-        str | None, _option("--strategy", "module:Class", "If the state was made with your own.")
+        str | None, option("--strategy", "module:Class", "If the state was made with your own.")
     ] = None,
     device: Device = None,
     id: IdColumn = None,

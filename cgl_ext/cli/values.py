@@ -72,6 +72,8 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
             )
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+    if isinstance(content.get("data"), str):
+        content["data"] = [content["data"]]
     return {key: dict(_flat(v)) if isinstance(v, dict) else v for key, v in content.items()}
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import cycler
 from matplotlib.axes import Axes
 from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
@@ -193,7 +193,7 @@ def _profiles(group: Sequence[Entry], name: str, free: Sequence[str]) -> dict[st
         for point in entry["candidates"] or [entry]
         if all(v == entry["chosen"][k] or k in free for k, v in point.get("values", {}).items())
     ]
-    lines = {}
+    lines: dict[str, dict[int, Entry]] = {}
     for strategy, members in grouped(points, lambda point: point["strategy"]).items():
         others = [other for other in varying(point["values"] for point in members) if other != name]
         for point in members:
@@ -242,7 +242,8 @@ def _panels(title: str, *quantities: str) -> tuple[Figure, list[Axes]]:
 
 def _with_legend(figure: Figure) -> Figure:
     first = figure.axes[0]  # its own list of handles would skip names with a leading underscore
-    artists = [a for a in first.containers or first.lines if a.get_label() != "_nolegend_"]
+    drawn: list[Any] = [*(first.containers or first.lines)]
+    artists = [artist for artist in drawn if artist.get_label() != "_nolegend_"]
     labels = [str(artist.get_label()) for artist in artists]
     columns = max(int(figure.get_figwidth() / (0.65 + 0.065 * max(map(len, labels)))), 1)
     rows = math.ceil(len(labels) / columns)

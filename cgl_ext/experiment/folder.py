@@ -73,7 +73,8 @@ def _difference(old: dict[str, Any], trials: Sequence[Trial]) -> str:
     alike = [trial.identity for trial in trials if trial.strategy == old["strategy"]]
     if not alike:
         return f"it includes {old['strategy']}, which is now left out"
-    return "; ".join(min((list(_changes(old, new)) for new in alike), key=len))
+    nearest: list[str] = min((list(_changes(old, new)) for new in alike), key=len)
+    return "; ".join(nearest)
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:

@@ -94,7 +94,8 @@ def protocol_warnings(entries: Sequence[Entry]) -> list[str]:
         if differing:
             warnings.append(_warning(f"The runs on {data}", differing))
     across = varying(entry["protocol"] for entry in entries)
-    if not warnings and (across := {n: across[n] for n in ("scenario", "edges") if n in across}):
+    across = {name: values for name, values in across.items() if name in ("scenario", "edges")}
+    if across and not warnings:
         warnings.append(_warning("The data sets", across))
     return warnings
 
