@@ -1,7 +1,6 @@
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from step_checks import assert_near, assert_same_bits_on_any_threads, both_dtypes
 
 from cgl_ext.ops.projection import gem_coefficients, project_gradients

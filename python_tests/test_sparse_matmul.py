@@ -2,8 +2,7 @@ from functools import partial
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from step_checks import (
     assert_near,
     assert_same_bits_on_any_threads,

@@ -23,6 +23,9 @@ class MetaCLGraph(Strategy):
     `update="paper"` takes the paper's plain steps. `"adam"` takes those of its released code: Adam
     for the look-ahead, the weights and the rates, on clamped and clipped gradients. `second_order`
     also differentiates through the look-ahead's gradient.
+
+    The paper's step goes on from the look-ahead's fast weights. Adam's does not, and only the fast
+    weights learn to classify, so with it a task ends by adopting those of its last step.
     """
 
     budget: int = 10
@@ -41,6 +44,7 @@ class MetaCLGraph(Strategy):
             name: torch.full_like(w, FIRST_RATE) for name, w in weights.items()
         }
         self.rates = self.state["rates"] = grown(rates, weights, FIRST_RATE)
+        self.last_fast: Weights = {}
         if self.update == "adam":
             state = self.state.setdefault("rate_optimizer", {})
             self.rate_optimizer = Adam(state, self.rates, task.lr, task.weight_decay)
@@ -51,8 +55,7 @@ class MetaCLGraph(Strategy):
         self.replay: Batch | None = None
         if memory := self.memory:
             self.replay = task.batch(memory, edges="own")
-            joined = task.balance(task.examples + memory)
-            task.main.weights, self.replay.weights = joined.split([len(task.examples), len(memory)])
+            task.share_loss(memory, self.replay)
 
     def loss(self, step: Step, task_loss: Tensor) -> Tensor:
         return task_loss if self.replay is None else task_loss + step.cross_entropy(self.replay)
@@ -89,9 +92,13 @@ class MetaCLGraph(Strategy):
         )
         step.descend(at_weights, scale=clip_weights)
         self.rate_optimizer.step(of_rates, scale=clip_rates)
+        self.last_fast = fast
         return loss
 
     def after_task(self, model: Backbone, task: Task) -> None:
+        weights = model.weights()
+        for name, fast in self.last_fast.items():
+            weights[name].detach().copy_(fast.detach())
         self.remember(choose(task, self.budget, self.sampler, radius=self.radius))
 
 
