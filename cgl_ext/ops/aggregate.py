@@ -197,7 +197,8 @@ def _apply(x: Tensor, bias: Tensor | None, graph: Graph | Block, mode: int) -> T
             if tracked or (bias is not None and bias.requires_grad and torch.is_grad_enabled()):
                 return _Aggregate.apply(x, bias, graph, mode)
             return _launch(x, None, bias, _matrix(graph, mode), mode)[0]
-    transpose = _matrix(graph, _transposed(mode)) if tracked or graph.outgoing else []
+    wanted = tracked or graph.outgoing is not None
+    transpose = _matrix(graph, _transposed(mode)) if wanted else []
     return _op(x, bias, _matrix(graph, mode), transpose, mode)
 
 
@@ -259,14 +260,12 @@ class _Transformable(Function):
         return _apply(x.flatten(1), bias, graph, mode).unflatten(1, x.shape[1:]), 1
 
 
-@torch.library.custom_op("cgl_ext::aggregate", mutates_args=())
-def _op(
-    x: Tensor,
-    bias: Tensor | None,
-    matrix: Sequence[Tensor | None],
-    transpose: Sequence[Tensor | None],
-    mode: int,
-) -> Tensor:
+@torch.library.custom_op(
+    "cgl_ext::aggregate",
+    mutates_args=(),
+    schema="(Tensor x, Tensor? bias, Tensor?[] matrix, Tensor?[] transpose, int mode) -> Tensor",
+)
+def _op(x: Tensor, bias: Tensor | None, matrix: Matrix, transpose: Matrix, mode: int) -> Tensor:
     return _launch(x, None, bias, matrix, mode)[0]
 
 
@@ -275,9 +274,13 @@ def _(x: Tensor, bias: Tensor | None, matrix: Matrix, transpose: Matrix, mode: i
     return x.new_empty(matrix[1].shape[0], x.shape[1])
 
 
-@torch.library.custom_op("cgl_ext::aggregate_backward", mutates_args=())
+@torch.library.custom_op(
+    "cgl_ext::aggregate_backward",
+    mutates_args=(),
+    schema="(Tensor grad, Tensor? out, Tensor?[] transpose, int mode, bool sums) -> (Tensor, Tensor)",
+)
 def _backward_op(
-    grad: Tensor, out: Tensor | None, transpose: Sequence[Tensor | None], mode: int, sums: bool
+    grad: Tensor, out: Tensor | None, transpose: Matrix, mode: int, sums: bool
 ) -> tuple[Tensor, Tensor]:
     grad_x, grad_bias = _launch(grad, out, None, transpose, mode, sums=sums)
     return grad_x, grad_bias if sums else grad.new_empty(0, dtype=_SUM_TYPES[grad.dtype])

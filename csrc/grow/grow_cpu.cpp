@@ -78,15 +78,27 @@ int32_t* sort_unique(int32_t* begin, int32_t* end, IdSet& set) {
   return set.drain(begin);
 }
 
+// Long runs of rows are streamed well, and 16 a thread even the work out.
+int64_t run_length(int64_t rows, int threads) { return 1 + rows / (16 * threads); }
+
+// A batch touches rows far apart, so their ends are asked for before their turn comes.
+CGL_INLINE void prefetch_touched(const Rows& old, const Rows& batch, int64_t row) {
+  const int64_t ahead = row + 48;
+  if (ahead >= old.count) return;
+  const int64_t touched = -int64_t(batch.length[ahead] > 0);  // a mask: a branch would be missed
+  __builtin_prefetch(old.columns + (old.start[ahead] & touched));
+  __builtin_prefetch(old.columns + ((old.start[ahead] + old.length[ahead]) & touched));
+}
+
 // Calls body(row, set) for each row, with an empty set of the calling thread's own.
 template <class Body>
 void for_rows_with_set(const Context& ctx, int64_t rows, int64_t entries, Body body) {
-  const int threads = threads_for(ctx, entries);
+  const int threads = threads_for(ctx, rows / 8 + entries);
   std::vector<IdSet> sets(threads, IdSet(rows));
 #pragma omp parallel num_threads(threads)
   {
     IdSet& set = sets[omp_get_thread_num()];
-#pragma omp for schedule(dynamic, 256)
+#pragma omp for schedule(dynamic, run_length(rows, threads))
     for (int64_t row = 0; row < rows; ++row) body(row, set);
   }
 }
@@ -121,6 +133,7 @@ void drop_known(const Context& ctx, const Tensor& old_start, const Tensor& old_l
   const Rows old(old_start, old_length, old_columns), batch(start, length, columns);
   const int32_t* ordered = old_ordered.data<int32_t>();
   for_rows_with_set(ctx, old.count, columns.numel(), [=](int64_t row, IdSet& set) {
+    prefetch_touched(old, batch, row);
     int32_t* added = batch.begin(row);
     // An edge to a new node cannot be there already.
     const int32_t count = batch.length[row], doubtful = count_below(added, count, old.count);
@@ -167,12 +180,14 @@ void append_rows(const Context& ctx, const Tensor& old_start, const Tensor& old_
   const int32_t* was_ordered = old_ordered.data<int32_t>();
   int32_t* is_ordered = ordered.data<int32_t>();
   const int threads = threads_for(ctx, out.count + batch_columns.numel());
-#pragma omp parallel for num_threads(threads) schedule(dynamic, 1024) firstprivate(old, out, batch)
+#pragma omp parallel for num_threads(threads) schedule(dynamic, run_length(out.count, threads)) \
+    firstprivate(old, out, batch)
   for (int64_t row = 0; row < out.count; ++row) {
+    prefetch_touched(old, batch, row);
     const int32_t known = old.size(row), total = known + batch.length[row];
     int32_t* to = out.begin(row);
     if (known && to != old.begin(row)) std::copy_n(old.begin(row), known, to);
-    std::copy_n(batch.begin(row), total - known, to + known);
+    if (total > known) std::copy_n(batch.begin(row), total - known, to + known);
     int32_t run = known ? was_ordered[row] : 0;
     if (run == known) {
       while (run < total && (run == 0 || to[run - 1] < to[run])) ++run;
