@@ -5,7 +5,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from experiment_helpers import DATA, TINY, TINY_OPTIONS, UNLUCKY, lay, measured, started_tasks
+from experiment_helpers import (
+    DATA,
+    TINY,
+    TINY_OPTIONS,
+    UNLUCKY,
+    Unlucky,
+    lay,
+    measured,
+    started_tasks,
+)
 
 import cgl_ext as cgl
 from cgl_ext.experiment import PRESETS, RunsFailedError, load_result
@@ -78,6 +87,12 @@ def test_workers_give_the_same_numbers_and_a_dead_one_costs_one_trial(tmp_path):
     assert [entry["strategy"] for entry in raised.value.result["results"]] == names[1:]
     alone = cgl.sweep(DATA, ["ergnn", *names[1:]], seeds=1, jobs=1, **TINY)
     assert measured(cgl.sweep(DATA, names, jobs=1, **arguments)) == measured(alone)
+
+
+def test_a_strategy_of_the_running_script_stays_in_its_process(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "Mine", Unlucky, raising=False)
+    cgl.sweep(DATA, "__main__:Mine", seeds=2, jobs=2, log=str(tmp_path), **TINY)
+    assert started_tasks(tmp_path) == [str(os.getpid())] * 6
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the ray extra")

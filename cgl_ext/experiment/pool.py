@@ -1,9 +1,10 @@
 """Runs jobs on this machine, in this process or in one worker process for each slot."""
 
-import multiprocessing
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 import traceback
 from collections import deque
@@ -11,11 +12,21 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection, Pipe, wait
 
 from cgl_ext.data import Dataset
 from cgl_ext.experiment.display import Display
 from cgl_ext.experiment.trial import Job, OnProgress, Record, run_job
+
+# Not `multiprocessing`: CUDA and OpenMP do not survive its fork, and its spawn runs the user's
+# script again. Ctrl-C is the parent's to handle.
+_PROGRAM = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+descriptor, device, *sys.path = sys.argv[1:]
+from cgl_ext.experiment.pool import serve
+serve(int(descriptor), device)
+"""
 
 
 @dataclass(frozen=True)
@@ -82,15 +93,18 @@ class _Worker:
         self._start()
 
     def _start(self) -> None:
-        context = multiprocessing.get_context("spawn")  # neither CUDA nor OpenMP survives a fork
-        self.pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, self._device), daemon=True)
-        self._process.start()
-        theirs.close()
+        self.pipe, theirs = Pipe()
+        with theirs:
+            arguments = [str(theirs.fileno()), self._device, *map(str, sys.path)]
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, *arguments],
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+            )
         self._dataset: Dataset | None = None
 
     def assign(self, job: Job, dataset: Dataset) -> None:
-        if not self._process.is_alive():
+        if self._process.poll() is not None:
             self.stop()
             self._start()
         self.job = job
@@ -104,8 +118,7 @@ class _Worker:
         try:
             message = self.pipe.recv()
         except (EOFError, OSError):
-            self._process.join()
-            code = self._process.exitcode
+            code = self._process.wait()
             hint = "; if memory ran out, use fewer jobs" if code == -signal.SIGKILL else ""
             message = Failure(f"its process ended with code {code}{hint}")
         if not isinstance(message, tuple):
@@ -114,14 +127,14 @@ class _Worker:
 
     def stop(self) -> None:
         self._process.kill()
-        self._process.join()
+        self._process.communicate()
         self.pipe.close()
 
 
-def _serve(pipe: Connection, device: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+def serve(descriptor: int, device: str) -> None:
+    """A worker's whole life: answer each job on the pipe with progress and then its outcome."""
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    with suppress(EOFError, BrokenPipeError):
+    with Connection(descriptor) as pipe, suppress(EOFError, ConnectionError):
         while True:
             job, sent = pickle.loads(pipe.recv_bytes())
             if sent is not None:
@@ -131,7 +144,5 @@ def _serve(pipe: Connection, device: str) -> None:
 
 def _exit_with_parent() -> None:
     """A killed parent cannot stop its workers, which would go on writing into its folder."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
+    os.read(sys.stdin.fileno(), 1)  # returns once the parent's end is closed
     os._exit(1)

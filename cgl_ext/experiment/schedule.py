@@ -89,8 +89,15 @@ def run_trials(
 def _start(
     jobs: Sequence[Job], datasets: Mapping[str, Dataset], placement: Placement, display: Display
 ) -> Outcomes:
-    if jobs and placement.ray is not None:
-        return run_on_ray(jobs, datasets, placement.ray)
-    if len(devices := placement.devices[: len(jobs)]) > 1:
-        return run_in_workers(jobs, datasets, devices, display)
-    return run_here(jobs, datasets, placement.devices[0], display)
+    # No other process can import a strategy that the running script or notebook defines.
+    here = [job for job in jobs if job.trial.strategy.startswith("__main__:")]
+    portable = [job for job in jobs if not job.trial.strategy.startswith("__main__:")]
+    if here and (placement.ray is not None or len(placement.devices) > 1):
+        display.say(f"{here[0].trial.strategy} is in no module, so it runs in this process only")
+    if portable and placement.ray is not None:
+        yield from run_on_ray(portable, datasets, placement.ray)
+    elif len(devices := placement.devices[: len(portable)]) > 1:
+        yield from run_in_workers(portable, datasets, devices, display)
+    else:
+        here = list(jobs)
+    yield from run_here(here, datasets, placement.devices[0], display)
