@@ -44,21 +44,30 @@ def test_random_shapes(device, n, d, h, c):
 
 
 @both_dtypes
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [*SHAPES, (103, 256, 2, 1), (40, 77, 70, 1), (9, 130, 0, 1)])
 def test_linear_matches_the_plain_product(device, dtype, shape):
     x, w, b, _ = sample(*shape, device, dtype)
-    expected = with_gradients(lambda w, b: (x.double() @ w + b).relu(), w.double(), b.double())
-    assert_near(with_gradients(partial(linear, x, relu=True), w, b), expected)
-    expected = with_gradients(x.double().matmul, w.double())
-    assert_near(with_gradients(partial(linear, x), w), expected)
+    exact = [tensor.double() for tensor in (x, w, b)]
+    expected = with_gradients(lambda x, w, b: (x @ w + b).relu(), *exact)
+    assert_near(with_gradients(partial(linear, relu=True), x, w, b), expected)
+    assert_near(with_gradients(partial(linear, x), w), with_gradients(exact[0].matmul, exact[1]))
+
+
+def test_linear_works_under_torchs_transforms_and_in_half_precision():
+    x, w, b, _ = sample(5, 3, 40, 1, "cpu")
+    assert_near(torch.func.vmap(partial(linear, x))(w[None])[0], x @ w)
+    assert_near(torch.compile(linear, backend="eager", fullgraph=True)(x, w, b), x @ w + b)
+    assert torch.equal(linear(x.bfloat16(), w.bfloat16()), (x @ w).bfloat16())
+    with torch.autocast("cpu"):
+        assert linear(x, w, b).dtype == torch.bfloat16
 
 
 def test_is_twice_differentiable(device):
     x, w1, b1, w2 = sample(7, 3, 33, 2, device, torch.float64)
     w1 = w1 + 0.01 * torch.rand_like(w1)  # away from the ReLU's corner
     assert_twice_differentiable(partial(mlp, x), w1, b1 + 0.001, w2)
-    assert_twice_differentiable(partial(linear, x, relu=True), w1, b1 + 0.001)
-    assert_twice_differentiable(linear, x, w1, b1)
+    assert_twice_differentiable(partial(linear, relu=True), x, w1, b1 + 0.001)
+    assert_twice_differentiable(linear, w1, w2)
 
 
 @pytest.mark.parametrize("bias", [False, True])

@@ -1,4 +1,4 @@
-"""Dense layers on a constant input: fused kernels on the CPU, the library's product on a GPU."""
+"""Dense layers: fused kernels on the CPU, the library's product on a GPU."""
 
 import weakref
 from typing import Any, NamedTuple
@@ -11,8 +11,8 @@ from cgl_ext import _C
 from cgl_ext._native import empty
 from cgl_ext._settings import require
 
-# Below this many outputs most of the kernel's lanes would idle, and torch's product is faster.
-_LEAST_OUTPUTS = 32
+# The lanes of x.T @ y run along the columns of y: under this many, the sides are best swapped.
+_LEAST_WIDTH = 128
 
 # The allocator gives large blocks back to the system, and faulting them in again at every step can
 # cost more than the product. So hidden layers of this many elements live as long as their input.
@@ -34,10 +34,16 @@ def mlp(x: Tensor, w1: Tensor, b1: Tensor | None, w2: Tensor) -> Tensor:
 def linear(x: Tensor, w: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
     """Return `x @ w + bias`, through a ReLU if asked, differentiable to any order.
 
-    The kernel takes a constant `x`; one that needs a gradient goes to torch's product.
+    Users' own models reach this, so under torch's compiler, transforms and autocast it is torch's.
     """
-    if x.is_cpu and not x.requires_grad and w.shape[-1] >= _LEAST_OUTPUTS:
-        return _Linear.apply(x.contiguous(), w, bias, relu)
+    if (
+        x.is_cpu
+        and x.dtype in (torch.float32, torch.float64)
+        and not torch.compiler.is_compiling()
+        and not torch.is_autocast_enabled("cpu")
+        and not torch._C._are_functorch_transforms_active()
+    ):
+        return _Linear.apply(x, w, bias, relu)
     out = x @ w if bias is None else torch.addmm(bias, x, w)
     return out.relu_() if relu else out
 
@@ -125,27 +131,40 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, w: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
         out = empty((x.shape[0], w.shape[-1]), dtype=x.dtype, device=x.device)
-        _C.linear_forward(x, w.contiguous(), _contiguous(bias), relu, out)
-        ctx.save_for_backward(x, out if relu else None)
+        _C.linear_forward(x.contiguous(), w.contiguous(), _contiguous(bias), relu, out)
+        ctx.save_for_backward(x, w, out if relu else None)
         return out
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        x, rectified = ctx.saved_tensors
+        x, w, rectified = ctx.saved_tensors
         if rectified is not None:
             upstream = torch.ops.aten.threshold_backward(upstream, rectified.detach(), 0)
-        of_bias = upstream.sum(0) if ctx.needs_input_grad[2] else None
-        return None, _LinearGradient.apply(x, upstream), of_bias, None
+        for_x, for_w, for_bias, _ = ctx.needs_input_grad
+        return (
+            _Linear.apply(upstream, w.T, None, False) if for_x else None,
+            _LinearGradient.apply(x, upstream) if for_w else None,
+            upstream.sum(0) if for_bias else None,
+            None,
+        )
 
 
 class _LinearGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, upstream: Tensor) -> Tensor:
-        ctx.save_for_backward(x)
-        out = x.new_empty((x.shape[1], upstream.shape[1]))
-        _C.linear_backward(x, upstream.contiguous(), out)
-        return out
+    """`x.T @ y`."""
 
     @staticmethod
-    def backward(ctx: Any, direction: Tensor) -> tuple[None, Tensor]:
-        return None, _Linear.apply(*ctx.saved_tensors, direction, None, False)
+    def forward(ctx: Any, x: Tensor, y: Tensor) -> Tensor:
+        ctx.save_for_backward(x, y)
+        swap = y.shape[1] < min(x.shape[1], _LEAST_WIDTH)
+        left, right = (y, x) if swap else (x, y)
+        out = x.new_empty((left.shape[1], right.shape[1]))
+        _C.linear_backward(left.contiguous(), right.contiguous(), out)
+        return out.T.contiguous() if swap else out
+
+    @staticmethod
+    def backward(ctx: Any, direction: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (x, y), (for_x, for_y) = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            _Linear.apply(y, direction.T, None, False) if for_x else None,
+            _Linear.apply(x, direction, None, False) if for_y else None,
+        )

@@ -1,4 +1,4 @@
-// Dense layers on a constant input x [n, d], on the CPU; on a GPU the library's product is used.
+// Dense layers on an input x [n, d], on the CPU; on a GPU the library's product is used.
 // All tensors are contiguous, and all float32 or all float64.
 #pragma once
 

@@ -1,42 +1,10 @@
-// Forward, a thread takes a band of rows through both layers while its hidden layer is in cache.
-// Backward, it takes some panels of the hidden layer over a chunk of rows, so the hidden layer's
-// gradient never leaves the cache. The chunks depend on the row count alone and are added in order,
-// so the bits do not depend on the threads.
-#include <omp.h>
-
-#include <bit>
-
-#include "common/shape.h"
+// A thread takes a band of rows through both layers while its hidden layer is in cache, and the
+// hidden layer's gradient never leaves the cache.
+#include "mlp/bands.h"
 #include "mlp/mlp.h"
-#include "mlp/panels.h"
 
 namespace cgl::CGL_BACKEND {
 namespace {
-
-constexpr int64_t kLeastChunkRows = 1024, kMostChunks = 16;
-
-// A row-major input [rows, width].
-template <class T>
-struct Input {
-  const T* data;
-  int64_t rows, width;
-
-  explicit Input(const Tensor& x) : data(x.data<T>()), rows(x.shape[0]), width(x.shape[1]) {
-    expect_dims(x, "x", 2);
-  }
-  const T* row(int64_t i) const { return data + i * width; }
-
-  // Share `part` of `parts` of the `count` rows from `first`.
-  Upcoming share(int64_t first, int64_t count, int64_t part, int64_t parts) const {
-    const int64_t begin = std::min(rows, first + count * part / parts);
-    const int64_t end = std::min(rows, first + count * (part + 1) / parts);
-    return {row(begin), (end - begin) * width * int64_t(sizeof(T))};
-  }
-
-  int threads(const Context& ctx, int64_t outputs) const {
-    return (rows + kTileRows) * width * outputs < 1 << 19 ? 1 : ctx.threads;
-  }
-};
 
 // Enough for either type: a panel of floats is the wider.
 int64_t hidden_size(int64_t rows, int64_t width) {
@@ -68,70 +36,6 @@ OwnPanels<T> pack_bias(const Tensor& bias, const char* name, int64_t width) {
   return packed;
 }
 
-// Packs w [d, h] and calls body(packed w, thread, first row, rows) for each band of rows.
-template <class T, class Body>
-void for_bands(int threads, const Input<T>& x, const T* w, int64_t h, Body body) {
-  const OwnPanels<T> packed(w ? x.width : 0, h);
-  const int64_t bands = round_up(ceil_div(x.rows, kBandRows), threads);
-  const int64_t size = bands ? round_up(ceil_div(x.rows, bands), kTileRows) : 1;
-#pragma omp parallel num_threads(threads)
-  {
-    const FlushDenormals flush;
-#pragma omp for
-    for (int64_t p = 0; p < packed.count(); ++p) pack_panel(w, packed.rows, h, p, packed.at(p));
-#pragma omp for schedule(guided) nowait
-    for (int64_t first = 0; first < x.rows; first += size) {
-      body(packed, omp_get_thread_num(), first, std::min(size, x.rows - first));
-    }
-  }
-}
-
-// Sums a [d + extra, h] matrix over the rows of x. For each band and panel,
-//   fill(panel, first row, rows, band [rows, kPanel], extra sums [extra, kPanel], is first)
-// writes a band and returns what it will read next, and x.T @ band is added to the first d rows.
-// Then finish(row, column, vector) gets every vector of the total.
-template <class T, class Fill, class Finish>
-void sum_bands(int threads, const Input<T>& x, int64_t extra, int64_t h, Fill fill, Finish finish) {
-  const int64_t panels = ceil_div(h, kPanel<T>), height = x.width + extra;
-  const int64_t chunks =
-      std::bit_floor(uint64_t(std::clamp<int64_t>(x.rows / kLeastChunkRows, 1, kMostChunks)));
-  // A chunk's panels are only split when threads would idle: each group reads the rows again.
-  const int64_t groups = std::min(panels, ceil_div(threads, chunks));
-  const OwnPanels<T> partials(chunks * height, h), bands(kBandRows, threads * kPanel<T>);
-#pragma omp parallel num_threads(threads)
-  {
-    const FlushDenormals flush;
-    T* const band = bands.at(omp_get_thread_num());
-#pragma omp for schedule(dynamic)
-    for (int64_t job = 0; job < chunks * groups; ++job) {
-      const int64_t chunk = job / groups, group = job % groups;
-      const int64_t begin = x.rows * chunk / chunks, end = x.rows * (chunk + 1) / chunks;
-      const int64_t low = panels * group / groups, high = panels * (group + 1) / groups;
-      // An empty input has one empty band, which zeroes the sums.
-      for (int64_t first = begin; first < std::max<int64_t>(end, 1); first += kBandRows) {
-        const int64_t rows = std::min(kBandRows, end - first);
-        for (int64_t p = low; p < high; ++p) {
-          T* const sums = partials.at(p, chunk * height);
-          const Upcoming wanted =
-              fill(p, first, rows, band, sums + x.width * kPanel<T>, first == begin);
-          add_product<T>({x.row(first), 1, x.width}, x.width, band, rows, sums, first == begin,
-                         {x.share(first + rows, kBandRows, p - low, high - low), wanted});
-        }
-      }
-    }
-#pragma omp for nowait
-    for (int64_t row = 0; row < height; ++row) {
-      for (int64_t column = 0; column < h; column += kLanes<T>) {
-        Vec<T> total{};
-        for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-          total += load(&partials.element(chunk * height + row, column));
-        }
-        finish(row, column, total);
-      }
-    }
-  }
-}
-
 // One panel of a band's hidden layer. gate is that panel of the gate, or null for a ReLU.
 template <class T>
 void first_layer(Left<T> x, int64_t rows, const T* w, const T* bias, const T* gate, T* to,
@@ -141,6 +45,44 @@ void first_layer(Left<T> x, int64_t rows, const T* w, const T* bias, const T* ga
     v += load(bias + column);
     store(to + place, (gate ? load(gate + place) : v) <= 0 ? Vec<T>{} : v);
   });
+}
+
+// out = max(x @ w + bias, least), with the lanes along the h outputs.
+template <class T>
+void wide_layer(int threads, const Input<T>& x, const T* w, int64_t h, const T* bias, T least,
+                T* out) {
+  for_bands(threads, x, w, h, [&](const Panels<T>& packed, int, int64_t first, int64_t rows) {
+    for (int64_t p = 0; p < packed.count(); ++p) {
+      const auto finish = [=](int64_t i, int64_t column, Vec<T> v) {
+        column += p * kPanel<T>;
+        v += load(bias + column);
+        store_inside(out + (first + i) * h, column, h, v < least ? splat(least) : v);
+      };
+      multiply_panel<T>({x.row(first), x.width, 1}, rows, packed.at(p), x.width,
+                        {x.share(first + rows, rows, p, packed.count())}, finish);
+    }
+  });
+}
+
+// The same, with the lanes along the rows of x.
+template <class T>
+void narrow_layer(int threads, const Input<T>& x, const T* w, int64_t h, const T* bias, T least,
+                  T* out) {
+  const OwnPanels<T> transposed = pack_transposed(w, x.width, h);
+  const OwnPanels<T> copies(threads * kTileRows, x.width);
+  for_bands<T>(
+      threads, x, nullptr, 0, [&](const Panels<T>&, int thread, int64_t first, int64_t rows) {
+        const Panels<T> copy = copies.from_row(thread * kTileRows);
+        for (const int64_t end = first + rows; first < end; first += kTileRows) {
+          const int64_t count = std::min<int64_t>(kTileRows, end - first);
+          for (int64_t p = 0; p < copy.count(); ++p)
+            pack_panel(x.row(first), count, x.width, p, copy.at(p));
+          multiply_rows<T>({copy.data, copy.rows, x.width}, count, transposed, out + first * h);
+          for (T* row = out + first * h; row < out + (first + count) * h; row += h) {
+            for (int64_t j = 0; j < h; ++j) row[j] = std::max(row[j] + bias[j], least);
+          }
+        }
+      });
 }
 
 }  // namespace
@@ -228,18 +170,10 @@ void linear_forward(const Context& ctx, const Tensor& x, const Tensor& w, const 
     T* const result = shaped<T>(out, "out", {in.rows, h});
     const OwnPanels<T> shift = pack_bias<T>(bias, "bias", h);
     const T least = relu ? 0 : -INFINITY;
-    const auto band = [&](const Panels<T>& packed, int, int64_t first, int64_t rows) {
-      for (int64_t p = 0; p < packed.count(); ++p) {
-        const auto finish = [=, added = shift.at(p)](int64_t i, int column, Vec<T> v) {
-          v += load(added + column);
-          store_inside(result + (first + i) * h, p * kPanel<T> + column, h,
-                       v < least ? splat(least) : v);
-        };
-        multiply_panel<T>({in.row(first), in.width, 1}, rows, packed.at(p), in.width,
-                          {in.share(first + rows, rows, p, packed.count())}, finish);
-      }
-    };
-    for_bands(in.threads(ctx, h), in, weights, h, band);
+    // Sums along x cost half as much again, but leave no lane idle.
+    const bool narrow = in.width >= 4 * kLanes<T> && 3 * h < 2 * round_up(h, kPanel<T>);
+    const auto layer = narrow ? narrow_layer<T> : wide_layer<T>;
+    layer(in.threads(ctx, h), in, weights, h, shift.data, least, result);
   });
 }
 
