@@ -4,20 +4,34 @@ import torch
 from torch import Tensor, nn
 
 from cgl_ext.nn.backbone import Architecture, Backbone, Outputs, split_hidden
-from cgl_ext.nn.conv import Dense
+from cgl_ext.nn.conv import Dense, product
+from cgl_ext.nn.features import Csr
 from cgl_ext.nn.field import Field
 from cgl_ext.ops.aggregate import gcn_aggregate
 from cgl_ext.ops.mlp import mlp
+from cgl_ext.ops.sparse_matmul import SparseRows
 from cgl_ext.strategies.base import Strategy, tensor_bytes
 from cgl_ext.strategies.examples import lowest_in_class
 from cgl_ext.strategies.step import Step
 from cgl_ext.strategies.task import Batch, Task
 
 RESTART = 0.05
+SPARSE_BELOW = 0.15  # the share of non-zeros under which a sparse product is clearly the faster
+
+Constants = tuple[Field, Tensor | SparseRows]
+
+
+def propagated(field: Field) -> Tensor:
+    """The field's features after H <- 0.95 ÂH + 0.05 X on each of its blocks."""
+    h = x = field.dense()
+    for block in field.blocks:
+        x = x.index_select(0, block.own)
+        h = gcn_aggregate(h, block).lerp_(x, RESTART)
+    return h
 
 
 class PropagatedMLP(Backbone):
-    """A perceptron on features propagated twice, H <- 0.95 ÂH + 0.05 X."""
+    """A perceptron on features propagated twice."""
 
     hops = 2
 
@@ -29,19 +43,21 @@ class PropagatedMLP(Backbone):
     def output_layer(self) -> nn.Module:
         return self.output
 
-    def constants(self, field: Field) -> tuple[Field, Tensor]:
-        h = x = field.dense()
-        for block in field.blocks:
-            x = x.index_select(0, block.own)
-            h = gcn_aggregate(h, block).lerp_(x, RESTART)
-        return field, h
+    def constants(self, field: Field) -> Constants:
+        rows = propagated(field)
+        # Only training takes enough products to repay the conversion.
+        if torch.is_grad_enabled() and rows.count_nonzero() < SPARSE_BELOW * rows.numel():
+            sparse = Csr.of(rows)
+            return field, SparseRows(sparse.offsets, sparse.columns, sparse.values, sparse.width)
+        return field, rows
 
-    def forward(self, constants: tuple[Field, Tensor]) -> Outputs:
-        head, probed = split_hidden(*constants)
-        if head is not None:
-            head = mlp(head, self.first.weight, self.first.bias, self.output.weight)
-            head = head if self.output.bias is None else head + self.output.bias
-        return Outputs(head, None if probed is None else self.first.affine(probed))
+    def forward(self, constants: Constants) -> Outputs:
+        field, rows = constants
+        if isinstance(rows, Tensor) and field.probed is None:
+            logits = mlp(rows, self.first.weight, self.first.bias, self.output.weight)
+            return Outputs(self.output.finish(logits), None)
+        head, probed = split_hidden(field, self.first.finish(product(rows, self.first.weight)))
+        return Outputs(None if head is None else self.output.affine(head), probed)
 
 
 @dataclass

@@ -25,13 +25,22 @@ class TWP(Quadratic):
         super().__post_init__()
         self.at_least(0, "lambda_l", "lambda_t", "beta")
 
-    def loss(self, step: Step, task_loss: Tensor) -> Tensor:
+    def update(self, step: Step) -> Tensor:
         if not self.beta:
-            return task_loss
-        gradients = step.gradients(task_loss, create_graph=True).values()
-        # |g| as g . sign(g): the same value and gradient in fewer passes over the weights.
-        norms = [g.flatten() @ (g.detach().sign().flatten()) for g in gradients]
-        return task_loss + self.beta * torch.stack(norms).sum()
+            return super().update(step)
+        task_loss = step.cross_entropy()
+        loss = step.objective(step, task_loss)
+        # The gradient of beta |g| is that of g along beta sign(g): the norm itself is not needed.
+        slopes = [g for g in step.gradients(task_loss, True).values() if g.requires_grad]
+        along = [g.detach().sign().mul_(self.beta) for g in slopes]
+        found = torch.autograd.grad(
+            [loss, *slopes],
+            list(step.weights.values()),
+            [torch.ones_like(loss), *along],
+            materialize_grads=True,
+        )
+        step.descend(dict(zip(step.weights, found, strict=True)))
+        return loss
 
     def after_task(self, model: Backbone, task: Task) -> None:
         of_loss = squared_gradients(task.loss(), model)
