@@ -22,6 +22,7 @@ SIZES = [
 
 
 def compare(versus, x, y, kernel):
+    torch.compiler.reset()
     x, y = x.requires_grad_(), y.requires_grad_()
 
     def ours():
@@ -47,7 +48,7 @@ def bench_mmd(versus, device, n, m, width, kernel):
 
 @pytest.mark.parametrize(("n", "m"), [(20, 20), (400, 400), (20, 1000), (700, 1000)])
 def bench_mmd_on_hidden_states(versus, device, n, m):
-    """SSRM's two calls: clustered rows after a ReLU, against moved copies or against new classes."""
+    """SSRM's two calls: clustered rows after a ReLU, against moved copies or new classes."""
 
     def clusters(count, classes):
         centres = torch.randn(classes, 256, device=device).repeat(count // classes, 1)

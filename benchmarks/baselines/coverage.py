@@ -16,7 +16,7 @@ def by_cdist(x, labels, radius):
     return torch.cat([count(rows) for rows in blocks(x)])
 
 
-@torch.compile(dynamic=True)
+@torch.compile(fullgraph=True, dynamic=True)
 def count_block(rows, row_slack, row_labels, x, half_norms, labels):
     inside = half_norms - rows @ x.T < row_slack[:, None]
     return (inside & (row_labels[:, None] != labels)).sum(1, dtype=torch.int32)

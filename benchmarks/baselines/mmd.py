@@ -25,7 +25,8 @@ def whole(x, y, kernel, total=kernel_sum):
 
 @cache
 def compiled(function):
-    return torch.compile(function, dynamic=True)
+    # Blocks of rows come in several shapes.
+    return torch.compile(function, fullgraph=True, dynamic=function is kernel_sum)
 
 
 def by_product(x, y, kernel, prepare=lambda function: function):

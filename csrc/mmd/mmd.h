@@ -6,6 +6,7 @@
 // K = sum of exp(-a u) over the alphas, and pull = sum of a exp(-a u), over u for the Laplacian.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "common/kernel.h"
@@ -20,15 +21,11 @@ struct Bandwidths {
   int count;
   bool laplacian;
   T alphas[kMost] = {};
-  T rates[kMost] = {};  // exp(-alpha u) = 2^(rate u)
 
   Bandwidths(const std::vector<double>& given, bool laplacian)
       : count(int(given.size())), laplacian(laplacian) {
     CGL_CHECK(count <= kMost, "mmd2 takes at most " + std::to_string(kMost) + " alphas");
-    for (int a = 0; a < count; ++a) {
-      alphas[a] = T(given[a]);
-      rates[a] = T(given[a] * -1.4426950408889634);
-    }
+    std::copy(given.begin(), given.end(), alphas);
   }
 
   // A row's gradient is its field times this, times the row's weight.

@@ -36,13 +36,13 @@ class Pool {
         table_(workspace.take<Slot>(slots_)),
         twin_(workspace.take<int64_t>(n + m)),
         shares_(workspace.take<int64_t>(n + m)),
-        spread_(workspace.take<T>(width)) {}
+        spread_(workspace.take<T>(round_up(width, kLanes<T>))) {}
 
   // False if a value is not finite.
   bool build() {
     std::fill_n(table_, slots_, Slot{0, -1});
     std::fill_n(shares_, n + m, 0);
-    std::fill_n(spread_, width, 0);
+    std::fill_n(spread_, round_up(width, kLanes<T>), 0);
     for (int64_t r = 0; r < n + m; ++r) {
       twin_[r] = first_equal_row(r, survey(row(r)));
       shares_[twin_[r]] += r < n ? m : -n;
@@ -76,12 +76,14 @@ class Pool {
   // from a value that is not finite.
   uint32_t survey(const T* values) {
     using Words = Vec<uint32_t>;
+    const T* first = x_;
+    T* spread = spread_;
     Words hash{}, position;
     for (int lane = 0; lane < kLanes<uint32_t>; ++lane) position[lane] = lane * 0x9e3779b9u;
     for (int64_t k = 0; k < width; k += kLanes<T>, position += 0x7f4a7c15u) {
       const int lanes = std::min<int64_t>(kLanes<T>, width - k);
-      const Vec<T> v = load(values + k, lanes), step = v - load(x_ + k, lanes);
-      store(spread_ + k, load(spread_ + k, lanes) + (step < 0 ? -step : step) + (v - v), lanes);
+      const Vec<T> v = load(values + k, lanes), step = v - load(first + k, lanes);
+      store(spread + k, load(spread + k) + ((step < 0 ? -step : step) + (v - v)));
       Words mixed = Words(v) + position;
       mixed = (mixed ^ mixed >> 16) * 0x85ebca6bu;
       hash += (mixed ^ mixed >> 13) * 0xc2b2ae35u;

@@ -1,36 +1,12 @@
 // One tile of pairs: their distances, their share of the value, and their pull on both ranges.
 #pragma once
 
-#include <array>
-#include <limits>
-
 #include "common/distance_cpu.h"
 #include "mmd/mmd.h"
 
 namespace cgl::CGL_BACKEND {
 
 inline constexpr int64_t kTile = 128;
-
-// 2^t for t <= 0, and 0 where that is not a normal number.
-template <class T>
-CGL_INLINE Vec<T> power_of_two(Vec<T> t) {
-  constexpr int kMantissa = std::numeric_limits<T>::digits - 1;
-  constexpr T kBias = std::numeric_limits<T>::max_exponent - 1;
-  constexpr T kShifter = T(3ull << (kMantissa - 1)) + kBias;  // leaves round(t) in the last bits
-  constexpr auto kTaylor = [] {
-    std::array<T, sizeof(T) == 4 ? 7 : 14> terms{};
-    double term = 1;
-    for (size_t k = 0; k < terms.size(); term *= 0.6931471805599453 / ++k) terms[k] = T(term);
-    return terms;
-  }();
-  t = t > -kBias ? t : splat(-kBias);
-  const Vec<T> shifted = t + kShifter, fraction = t - (shifted - kShifter);
-  Vec<T> series = splat(kTaylor.back());
-#pragma GCC unroll 16
-  for (int k = kTaylor.size() - 2; k >= 0; --k) series = series * fraction + kTaylor[k];
-  return series *
-         Vec<T>(Vec<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>(shifted) << kMantissa);
-}
 
 // Rows cut into slices of kGroup columns, [slices, points, kGroup]: a tile's slice stays in L1.
 template <class T>
@@ -109,7 +85,7 @@ struct Tile {
         for (int a = 0; a < kernel.count; ++a) {
 #pragma GCC unroll 4
           for (int r = 0; r < kRows; ++r) {
-            const Vec<T> term = power_of_two<T>(u[r] * kernel.rates[a]);
+            const Vec<T> term = exponential(u[r] * -kernel.alphas[a]);
             value[r] += term;
             slope[r] += term * kernel.alphas[a];
           }

@@ -55,7 +55,7 @@ struct Tile {
   __device__ __forceinline__ double weigh(const Bandwidths<T>& kernel, Share& pairs) const {
     const T of_x = T(1) / rows.n, of_y = T(-1) / (rows.count - rows.n);
     const auto weight = [&](int64_t p) { return p < rows.n ? of_x : p < rows.count ? of_y : 0; };
-    constexpr T kLargest = std::numeric_limits<T>::max();
+    constexpr T kLargest = std::numeric_limits<T>::max(), kLog2e = T(1.4426950408889634);
     double total = 0;
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
@@ -71,7 +71,7 @@ struct Tile {
       for (int a = 0; a < kernel.count; ++a) {
 #pragma unroll
         for (int c = 0; c < kColumns; ++c) {
-          const T term = exp2(u[c] * kernel.rates[a]);
+          const T term = exp2(u[c] * (kernel.alphas[a] * -kLog2e));
           value[c] += term;
           slope[c] += term * kernel.alphas[a];
         }
