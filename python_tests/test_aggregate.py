@@ -165,11 +165,13 @@ def test_autocast(real_device):
         (1500, 40_000, 100, torch.float32),
     ],
 )
-def test_the_same_bits_for_any_thread_count(real_device, nodes, count, width, dtype):
+@pytest.mark.parametrize("activation", [None, "relu"])
+@pytest.mark.native
+def test_the_same_bits_for_any_thread_count(real_device, nodes, count, width, dtype, activation):
     graph = random_graph(real_device, nodes, count)
     x, bias, grad = inputs(graph, width, dtype)
-    assert_matches(graph, x, bias, grad, activation="relu")
-    call = partial(results, gcn_aggregate, x, graph, bias, grad, activation="relu")
+    assert_matches(graph, x, bias, grad, activation=activation)
+    call = partial(results, gcn_aggregate, x, graph, bias, grad, activation=activation)
     for count in (1, 2, 3):
         assert_close(with_threads(count, call), call(), rtol=0, atol=0)
 

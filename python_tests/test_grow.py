@@ -232,6 +232,7 @@ def test_subgraph_is_induced_and_renumbered(device, directed):
 
 
 @both_kinds
+@pytest.mark.native
 def test_the_thread_count_changes_nothing(directed):
     batches = [random_edges(1000 * i, 60_000) for i in (1, 2)]
 

@@ -89,7 +89,7 @@ def _as_tensor(ids: Ids, name: str) -> Tensor:
     if not isinstance(ids, Tensor):
         try:
             # torch takes neither read-only arrays nor negative strides.
-            return torch.from_numpy(np.require(ids, requirements="CW"))
+            return torch.from_numpy(np.require(np.asarray(ids), requirements=["C", "W"]))
         except (TypeError, ValueError) as error:
             raise TypeError(f"{name} must hold integer node ids: {error}") from None
     if ids.layout != torch.strided:

@@ -136,12 +136,8 @@ def _matrix(graph: Graph | Block, mode: int) -> Matrix:
             return [*graph.outgoing, graph.incoming.length, graph.incoming.length, None]
         return [*graph.incoming, None, None, None]
     if mode & _TRANSPOSED:
-        return [
-            *(graph.outgoing or graph.transposed()),
-            graph.source_degree,
-            graph.row_degree,
-            graph.gain,
-        ]
+        outgoing = graph.transposed() if graph.outgoing is None else graph.outgoing
+        return [*outgoing, graph.source_degree, graph.row_degree, graph.gain]
     return [*graph.incoming, graph.row_degree, graph.source_degree, graph.gain]
 
 
@@ -156,11 +152,11 @@ def _launch(
 ) -> tuple[Any, Any]:
     """Return the product and the column sums of the gated `x`, or None for one not asked for."""
     x, device, width = x.resolve_neg(), x.device, x.shape[1]
-    rows, entries, chunks = matrix[1].numel(), matrix[2].numel(), matrix[4]
+    rows, entries = matrix[1].numel(), matrix[2].numel()
+    chunks = 0 if matrix[4] is None else len(matrix[4])
     out = empty((rows, width), dtype=x.dtype, device=device) if product else None
     column_sums = x.new_empty(width, dtype=_SUM_TYPES[x.dtype]) if sums else None
-    staged = sums or gate is not None
-    size = _C.aggregate_workspace(x, rows, entries, 0 if chunks is None else len(chunks), staged)
+    size = _C.aggregate_workspace(x, rows, entries, chunks, gate is not None, sums)
     workspace = empty((size,), dtype=torch.uint8, device=device)
     if bias is not None:
         bias = bias.resolve_neg().contiguous()
@@ -173,7 +169,7 @@ def _transposed(mode: int) -> int:
 
 
 def _gated(change: Tensor, out: Tensor | None) -> Tensor:
-    return change if out is None else torch.where(out <= 0, 0, change)
+    return change if out is None else torch.ops.aten.threshold_backward(change, out.detach(), 0)
 
 
 def _transformed() -> bool:
@@ -277,7 +273,8 @@ def _(x: Tensor, bias: Tensor | None, matrix: Matrix, transpose: Matrix, mode: i
 @torch.library.custom_op(
     "cgl_ext::aggregate_backward",
     mutates_args=(),
-    schema="(Tensor grad, Tensor? out, Tensor?[] transpose, int mode, bool sums) -> (Tensor, Tensor)",
+    schema="(Tensor grad, Tensor? out, Tensor?[] transpose, int mode, bool sums)"
+    " -> (Tensor, Tensor)",
 )
 def _backward_op(
     grad: Tensor, out: Tensor | None, transpose: Matrix, mode: int, sums: bool

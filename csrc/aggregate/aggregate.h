@@ -29,11 +29,10 @@ CGL_KERNEL(void, aggregate,
             const Tensor& column_sums,  // out [d], of the gated x, in the sums' type; or None
             const Tensor& workspace));  // uint8 [aggregate_workspace(...)]
 
-// The bytes that `aggregate` needs for this x and a matrix of this size. `staged`: there is a gate
-// or there are column sums.
+// The bytes that `aggregate` needs for this x and a matrix of this size.
 CGL_KERNEL(int64_t, aggregate_workspace,
            (const Context& ctx, const Tensor& x, int64_t rows, int64_t entries, int64_t chunks,
-            bool staged));
+            bool gated, bool sums));
 
 // The neighbours in one chunk, for a graph on the device of `like`; 0 if no row is to be cut.
 CGL_KERNEL(int64_t, hub_length, (const Context& ctx, const Tensor& like, int64_t mean_degree));

@@ -36,7 +36,7 @@ struct Plan {
   int64_t tile_sums;  // where they start in the workspace, after the copies
   int64_t size;
 
-  Plan(const Context& ctx, const Tensor& x, int64_t rows, int64_t entries, bool staged) {
+  Plan(const Context& ctx, const Tensor& x, int64_t rows, int64_t entries, bool gated, bool sums) {
     const int64_t sources = x.shape[0], width = std::max<int64_t>(x.shape[1], 1);
     const int64_t gathers = entries + 8 * rows;  // a row's own costs count as eight entries
     const int64_t work = (gathers + sources) * ceil_div(width, 32);
@@ -44,7 +44,7 @@ struct Plan {
 
     const bool plain = std::is_same_v<T, S> && (x.strides[1] == 1 || width == 1);
     const bool dense = entries >= 32 * sources;
-    packed = staged || !plain || dense || (width <= 32 && entries >= 2 * sources);
+    packed = gated || !plain || dense || (width <= 16 && entries >= 4 * sources);
     // On a dense graph, further passes over the entries cost less than missing the cache.
     int64_t widest = kMaxVectors<S> * kVectorBytes;
     if (dense && width * sizeof(S) > 256) {
@@ -65,9 +65,10 @@ struct Plan {
     // Gathering lines that another core has just written can take longer than all the rest.
     copy_size = round_up(sources * (packed ? pitch : 1), 32);
     const int64_t small = !packed || line <= 32 ? 2 * kMegabyte : kMegabyte / 4;
-    own_copies = copy_size * int64_t(sizeof(S)) <= small && sources * threads <= 4 * gathers;
+    own_copies = copy_size * int64_t(sizeof(S)) <= small && sources * threads <= 4 * gathers &&
+                 (packed || !sums);
     tile_sums = copy_size * (own_copies ? threads : 1);
-    size = tile_sums + (staged ? ceil_div(sources, kTile) * step : 0);
+    size = tile_sums + (sums ? ceil_div(sources, kTile) * step : 0);
   }
 };
 
@@ -161,9 +162,9 @@ struct Job {
     }
     for (int64_t column = 0; column < width; column += plan.step) {
       const int columns = int(std::min<int64_t>(plan.step, width - column));
-      if (plan.packed) {
+      if (plan.packed || sums) {
         if (column > 0) wait_for_team();
-        pack(begin, end, column, columns, copy, tile_sums);
+        pack(begin, end, column, columns, plan.packed ? copy : nullptr, tile_sums);
         wait_for_team();
       }
       if (sums && thread == 0) add_tile_sums(tile_sums, tiles, columns, column_sums + column);
@@ -177,10 +178,10 @@ struct Job {
     alignas(64) S buffers[2][kBuffer<S>], scales[kTile];
     for (int64_t first = begin; first < end; first += kTile) {
       const int64_t count = std::min(kTile, end - first);
-      fill_scales(op.source_scale, first, count, scales);
+      if (panel) fill_scales(op.source_scale, first, count, scales);
       loops.pack(tile_of<T>(x, first, count, column, columns, buffers[0]),
                  tile_of<T>(gate, first, count, column, columns, buffers[1]), scales, count,
-                 columns, panel + first * loops.pitch,
+                 columns, panel ? panel + first * loops.pitch : nullptr,
                  tile_sums ? tile_sums + first / kTile * columns : nullptr);
     }
   }
@@ -223,7 +224,7 @@ void aggregate(const Context& ctx, const Tensor& x, const Tensor& gate, const Te
   CGL_CHECK(!gate || gate.dtype == x.dtype, "the gate must have the type of x");
   with_floating(x, [&]<class T>(T) {
     using S = Sum<T>;
-    const Plan<T> plan(ctx, x, op.rows.count, op.pool, gate || column_sums);
+    const Plan<T> plan(ctx, x, op.rows.count, op.pool, bool(gate), bool(column_sums));
     CGL_CHECK(workspace.numel() >= plan.size * int64_t(sizeof(S)), "the workspace is too small");
     S* space = reinterpret_cast<S*>(workspace.data<uint8_t>());
     const Job<T> job{x,    gate, bias.data<S>(), op, out.data<T>(), column_sums.data<S>(),
@@ -235,9 +236,9 @@ void aggregate(const Context& ctx, const Tensor& x, const Tensor& gate, const Te
 }
 
 int64_t aggregate_workspace(const Context& ctx, const Tensor& x, int64_t rows, int64_t entries,
-                            int64_t, bool staged) {
+                            int64_t, bool gated, bool sums) {
   return with_floating(x, [&]<class T>(T) {
-    return Plan<T>(ctx, x, rows, entries, staged).size * int64_t(sizeof(Sum<T>));
+    return Plan<T>(ctx, x, rows, entries, gated, sums).size * int64_t(sizeof(Sum<T>));
   });
 }
 

@@ -54,7 +54,7 @@ __device__ __forceinline__ float rounded_product(float a, float b) { return __fm
 __device__ __forceinline__ double rounded_product(double a, double b) { return __dmul_rn(a, b); }
 
 // A thread takes one column of every `strips`-th row, so that a warp's accesses are adjacent, and
-// leaves their sum in strip_sums. Padding is zeroed.
+// leaves their sum in strip_sums. Padding is zeroed; either output may be null.
 template <class T, class S = Sum<T>>
 __global__ void pack_strips(Strided<T> x, Strided<T> gate, Scale scale, int64_t rows, int64_t width,
                             int64_t pitch, int64_t strips, T* __restrict__ packed,
@@ -75,7 +75,8 @@ __global__ void pack_strips(Strided<T> x, Strided<T> gate, Scale scale, int64_t 
     for (int u = 0; u < kInFlight; ++u) {
       const int64_t row = first + u * strips;
       total += values[u];
-      if (row < rows) packed[row * pitch + column] = narrow<T>(values[u] * factor<S>(scale, row));
+      if (packed && row < rows)
+        packed[row * pitch + column] = narrow<T>(values[u] * factor<S>(scale, row));
     }
   }
   if (strip_sums && column < width) strip_sums[strip * width + column] = total;
@@ -214,7 +215,7 @@ struct Plan {
   int64_t pitch, strips;
   int64_t copy, strip_sums, partials, size = 0;  // places in the workspace, in bytes
 
-  Plan(const Tensor& x, int64_t entries, int64_t chunks, bool staged) {
+  Plan(const Tensor& x, int64_t entries, int64_t chunks, bool gated, bool sums) {
     const int64_t sources = x.shape[0], width = std::max<int64_t>(x.shape[1], 1);
     // The ways fix the order of summation, so they depend on the width alone.
     lane_bits = std::min(5, int(std::bit_width(uint64_t(ceil_div(width, N) - 1))));
@@ -226,17 +227,15 @@ struct Plan {
                          reinterpret_cast<uintptr_t>(x.address) % 16 == 0;
     // Beside a narrow slice, gathering each source's degree is a real share of the traffic.
     const bool prescale = std::is_same_v<T, S> && lane_bits <= 3 && entries >= 32 * sources;
-    packed = staged || !aligned || prescale;
-    pitch = packed ? round_up(width, width > N ? 2 * N : N) : x.strides[0];  // whole sectors
-    strips = packed ? std::min(ceil_div(sources, kInFlight),
-                               std::min<int64_t>(kMaxStrips, ceil_div(1 << 18, pitch)))
-                    : 0;
+    packed = gated || !aligned || prescale;
+    pitch = round_up(width, width > N ? 2 * N : N);  // whole sectors
+    strips = std::min({ceil_div(sources, kInFlight), kMaxStrips, ceil_div(1 << 18, pitch)});
 
     const auto take = [&](int64_t bytes) {
       return std::exchange(size, size + round_up(bytes, 256));
     };
     copy = take(packed ? sources * pitch * sizeof(T) : 0);
-    strip_sums = take(staged ? strips * width * sizeof(double) : 0);
+    strip_sums = take(sums ? strips * width * sizeof(double) : 0);
     partials = take(chunks * width * sizeof(S));
   }
 };
@@ -251,17 +250,17 @@ void aggregate(const Context& ctx, const Tensor& x, const Tensor& gate, const Te
   if (width == 0) return;
   with_floating(x, [&]<class T>(T) {
     using S = Sum<T>;
-    const Plan<T> plan(x, op.pool, chunks, gate || column_sums);
+    const Plan<T> plan(x, op.pool, chunks, bool(gate), bool(column_sums));
     CGL_CHECK(workspace.numel() >= plan.size, "the workspace is too small");
     uint8_t* space = workspace.data<uint8_t>();
     const T* in = x.strided<T>();
     bool scaled = !op.source_scale.trivial();
 
-    if (plan.packed) {
+    if (plan.packed || column_sums) {
       // Scaling a 16-bit copy would round it.
       const Scale scale =
           std::is_same_v<T, S> ? op.source_scale : Scale(nullptr, nullptr, 0, false);
-      T* copy = reinterpret_cast<T*>(space + plan.copy);
+      T* copy = plan.packed ? reinterpret_cast<T*>(space + plan.copy) : nullptr;
       double* strip_sums =
           column_sums ? reinterpret_cast<double*>(space + plan.strip_sums) : nullptr;
       launch(ctx, pack_strips<T>, thread_each(plan.strips * plan.pitch), Strided<T>(x),
@@ -270,8 +269,7 @@ void aggregate(const Context& ctx, const Tensor& x, const Tensor& gate, const Te
         launch(ctx, sum_partials<S>, {width, kSumThreads}, strip_sums, plan.strips,
                column_sums.data<S>(), false);
       }
-      in = copy;
-      scaled = scaled && scale.trivial();
+      if (plan.packed) in = copy, scaled = scaled && scale.trivial();
     }
     if (!out) return;
 
@@ -283,15 +281,16 @@ void aggregate(const Context& ctx, const Tensor& x, const Tensor& gate, const Te
         thread_each((chunks + op.rows.count) << (plan.lane_bits + plan.way_bits)).blocks;
     const int64_t slices = ceil_div(width, kVector<T> << plan.lane_bits);
     launch(ctx, scaled ? sum_row_chunks<T, true> : sum_row_chunks<T, false>,
-           {slices * blocks, kRowThreads}, in, plan.pitch, op,
+           {slices * blocks, kRowThreads}, in, plan.packed ? plan.pitch : x.strides[0], op,
            Teams{plan.lane_bits, plan.way_bits, unsigned(blocks)}, output);
     launch(ctx, add_chunks<T>, thread_each(chunks * width), op, output);
   });
 }
 
 int64_t aggregate_workspace(const Context&, const Tensor& x, int64_t, int64_t entries,
-                            int64_t chunks, bool staged) {
-  return with_floating(x, [&]<class T>(T) { return Plan<T>(x, entries, chunks, staged).size; });
+                            int64_t chunks, bool gated, bool sums) {
+  return with_floating(x,
+                       [&]<class T>(T) { return Plan<T>(x, entries, chunks, gated, sums).size; });
 }
 
 // At over twice the mean degree, a graph has fewer chunks than nodes.

@@ -76,6 +76,7 @@ CGL_INLINE V rounded_product(V value, S factor) {
 }
 
 // Copies rows of x to a packed panel, gated and scaled, and leaves the gated rows' sum in `sums`.
+// Either may be null.
 template <class S, int Lanes, int Count>
 void pack_lines(View<const S> x, View<const S> gate, const S* scale, int64_t rows, int width,
                 S* panel, S* sums) {
@@ -83,13 +84,13 @@ void pack_lines(View<const S> x, View<const S> gate, const S* scale, int64_t row
   using V = typename L::V;
   const int last = width - Lanes;
   L total{};
-  for (int64_t row = 0; row < rows; ++row, panel += L::kPitch) {
-    const S factor = scale[row];
+  for (int64_t row = 0; row < rows; ++row) {
+    const S factor = panel ? scale[row] : 0;
     L::each([&](int v) {
       V value = L::read(x.row(row), v, last);
       if (gate.data) value = L::read(gate.row(row), v, last) <= 0 ? V{} : value;
       total.at[v] += value;
-      L::write(panel, v, L::kLast, value * factor);
+      if (panel) L::write(panel + row * L::kPitch, v, L::kLast, value * factor);
     });
   }
   if (sums) L::each([&](int v) { L::write(sums, v, last, total.at[v]); });
