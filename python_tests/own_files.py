@@ -31,6 +31,12 @@ MONDAY = ["--nodes", "monday_nodes.csv", "--edges", "monday_edges.csv"]
 TUESDAY = ["--nodes", "tuesday_nodes.csv", "--edges", "tuesday_edges.csv"]
 
 
+@pytest.fixture(autouse=True)
+def unsynced(monkeypatch):
+    """Waiting for the disk would take most of the time, and only a power cut would notice."""
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+
+
 class Ended(NamedTuple):
     code: int
     out: str

@@ -1,5 +1,7 @@
 """What the tests of states run in other processes: `run(function, *arguments)`."""
 
+import gc
+import importlib
 import itertools
 import json
 import os
@@ -44,7 +46,9 @@ def interrupt(jobs):
 
     For each job's (state, options, harm), the copies with their exit codes and error output.
     """
-    import cgl_ext.learner.tables  # noqa: F401  (once, not in each child)
+    for module in ("cgl_ext.learner.tables", "cgl_ext.learner.storage", "rich.progress"):
+        importlib.import_module(module)  # once, not in each child
+    gc.freeze()
 
     torch.set_num_threads(1)
     results = []
@@ -82,7 +86,7 @@ def kill_before_change(state, step):
 
 def refuse_writes(state, step):
     """The system then fails a write in mid-file, as it does on a full disk."""
-    resource.setrlimit(resource.RLIMIT_FSIZE, (16 << 2 * step,) * 2)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (16 * 5**step,) * 2)
 
 
 def kill_in_write(state, step):
@@ -94,6 +98,7 @@ def kill_in_write(state, step):
 HARMS = {harm.__name__: harm for harm in (kill_before_change, kill_in_write, refuse_writes)}
 
 if __name__ == "__main__":
+    os.fsync = lambda descriptor: None  # as `unsynced` does
     try:
         print(json.dumps(globals()[sys.argv[1]](*json.loads(sys.argv[2]))))
     except SystemExit as end:  # a child: spare it torch's slow shutdown

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from own_files import MONDAY, TUESDAY, cgl, contents, write_files
+from own_files import MONDAY, TUESDAY, cgl, contents, unsynced, write_files  # noqa: F401
 
 from cgl_ext import Learner, learn_files, names_of, predict_table
 

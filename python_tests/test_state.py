@@ -8,7 +8,7 @@ import pytest
 import state_processes
 import torch
 from hypothesis import given, strategies as st
-from own_files import contents
+from own_files import contents, unsynced  # noqa: F401
 from streams import EVERY_STRATEGY, batches, small_learner, trained
 
 from cgl_ext import Learner, Strategy

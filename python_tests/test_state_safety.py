@@ -1,6 +1,7 @@
 """A state against kills, full disks, damage, other writers and other files."""
 
 import json
+import os
 import shutil
 import signal
 import threading
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 import state_processes
 import torch
-from own_files import MONDAY, TUESDAY, cgl, contents, write_files
+from own_files import MONDAY, TUESDAY, cgl, contents, unsynced, write_files  # noqa: F401
 from streams import batches, trained
 
 from cgl_ext import Learner
@@ -53,6 +54,19 @@ def test_a_kill_or_a_failed_write_at_any_step_leaves_the_old_state_or_the_new(
                 Learner.load(copy).save(copy)
             assert len(contents(copy)) == len(contents(done))  # nothing is left over
             assert Folder(copy).manifest()["batches"] == new["batches"]
+
+
+def test_files_and_their_names_are_on_the_disk_before_the_manifest_lists_them(
+    tmp_path, monkeypatch
+):
+    events, replace = [], Path.replace
+    monkeypatch.setattr("os.fsync", lambda descriptor: events.append(os.fstat(descriptor).st_ino))
+    monkeypatch.setattr(Path, "replace", lambda old, new: events.append(replace(old, new).name))
+    trained().save(tmp_path)
+    for path in tmp_path.glob("[!.]*"):
+        renamed = events.index(path.name)
+        assert events[renamed - 1 : renamed + 2 : 2] == [path.stat().st_ino, tmp_path.stat().st_ino]
+    assert events[-2] == "state.json"
 
 
 @pytest.fixture
