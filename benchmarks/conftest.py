@@ -1,31 +1,38 @@
 """Times cgl_ext beside its peers, in one process and on the same inputs."""
 
-import ctypes
-import gc
-import re
+import json
 import statistics
-import time
 from pathlib import Path
 
 import pytest
 import torch
+from measure import machine, measured, seconds_of
 
-PROCESS = Path("/proc/self")
+RECORDS = pytest.StashKey[list]()
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="cpu or cuda")
     parser.addoption("--quick", action="store_true", help="only the cases marked quick")
+    parser.addoption("--scale", action="store_true", help="only the largest streams")
+    parser.addoption("--full-length", action="store_true", help="compose no whole run")
     parser.addoption("--seconds", type=float, default=0.5, help="time given to each contender")
+    parser.addoption("--results", type=Path, help="a file to append a JSON line a case to")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "quick: one of the few cases that --quick runs")
+    config.addinivalue_line("markers", "scale: runs only with --scale")
+    config.stash[RECORDS] = []
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("quick"):
-        items[:] = [item for item in items if item.get_closest_marker("quick")]
+    def wanted(item):
+        quick, scale = (bool(item.get_closest_marker(name)) for name in ("quick", "scale"))
+        return scale == config.getoption("scale") and quick >= config.getoption("quick")
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
 
 
 @pytest.fixture(scope="session")
@@ -33,35 +40,37 @@ def device(request):
     return torch.device(request.config.getoption("device"))
 
 
-def resident(field):
-    return 1024 * int(re.search(rf"{field}:\s*(\d+)", (PROCESS / "status").read_text())[1])
+@pytest.fixture(scope="session")
+def save(request, device):
+    """Keeps a case's figures, in the results file at once: a run that is cut short loses none."""
+    path = request.config.getoption("results")
+    hardware = machine(device) if path else None
 
+    def keep(figures):
+        request.config.stash[RECORDS].append(figures)
+        if path:
+            with path.open("a") as file:
+                print(json.dumps(figures | {"machine": hardware}), file=file)
 
-def measured(call, device):
-    """One call's result, seconds, and most memory held beyond what was held before."""
-    gc.collect()
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
-        before = torch.cuda.memory_allocated(device)
-    else:
-        ctypes.CDLL(None).malloc_trim(0)
-        (PROCESS / "clear_refs").write_text("5")  # resets the high-water mark
-        before = resident("VmRSS")
-    start = time.perf_counter()
-    result = call()
-    seconds = time.perf_counter() - start
-    peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else resident("VmHWM")
-    return result, seconds, max(0, peak - before)
-
-
-def seconds_of(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+    return keep
 
 
 @pytest.fixture
-def versus(benchmark, device, request):
+def record(save, device, request):
+    """`record(work, seconds, peak_bytes=, peers=, ...)` for a case that times itself.
+
+    `peers` has each peer's `{"seconds": ..., "peak_bytes": ...}`.
+    """
+
+    def keep(work, seconds, **figures):
+        case = {"name": request.node.name.removeprefix("bench_"), "device": device.type}
+        save(case | {"work": work, "seconds": seconds, "peers": {}} | figures)
+
+    return keep
+
+
+@pytest.fixture
+def versus(benchmark, record, device, request):
     """`versus(work, ours, peers, agree, floor=None)` times `ours()` and each of `peers[name]()`.
 
     `work` names the row of the summary. `agree(our_result, their_result)` asserts that the answers
@@ -72,8 +81,7 @@ def versus(benchmark, device, request):
     def finished(call):
         def run():
             result = call()
-            if device.type == "cuda":
-                torch.cuda.synchronize(device)
+            torch.cuda.synchronize(device)
             return result
 
         return run if device.type == "cuda" else call
@@ -81,17 +89,11 @@ def versus(benchmark, device, request):
     def rounds(call):
         return max(2, min(1000, int(budget / seconds_of(call))))
 
-    def compare(work, ours, peers, agree, floor=None):
+    def compare(work, ours, peers=None, agree=None, floor=None):
         ours = finished(ours)
         answer, _, peak = measured(ours, device)
-        info = {
-            "work": work,
-            "device": device.type,
-            "peak_bytes": peak,
-            "floor": floor,
-            "peers": {},
-        }
-        for name, peer in peers.items():
+        info = {"peak_bytes": peak, "floor": floor, "peers": {}}
+        for name, peer in (peers or {}).items():
             peer = finished(peer)
             theirs, _, peak = measured(peer, device)
             agree(answer, theirs)
@@ -103,14 +105,13 @@ def versus(benchmark, device, request):
         benchmark.group = work
         benchmark.extra_info.update(info)
         benchmark.pedantic(ours, rounds=rounds(ours))
+        record(work, benchmark.stats.stats.median, **info)
 
     return compare
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    for bench in config._benchmarksession.benchmarks:
-        if bench and bench.extra_info.get("peers"):
-            ours = bench.stats.median
-            peers = bench.extra_info["peers"].items()
-            ratios = ", ".join(f"{peer['seconds'] / ours:.2f}x {name}" for name, peer in peers)
-            terminalreporter.write_line(f"{bench.name}: {ours * 1e3:.3f} ms; {ratios}")
+    for case in config.stash[RECORDS]:
+        ours = case["seconds"]
+        ratios = [f"{peer['seconds'] / ours:.2f}x {name}" for name, peer in case["peers"].items()]
+        terminalreporter.write_line("; ".join([f"{case['name']}: {ours * 1e3:.3f} ms", *ratios]))

@@ -18,7 +18,7 @@ from cgl_ext.data import Dataset, generate, load_dataset
 from cgl_ext.data.generator import class_features
 
 
-def _in_root(entry: str) -> Path:
+def in_root(entry: str) -> Path:
     """A path, never a name, so that a benchmark downloads nothing."""
     root = os.environ.get("CGL_DATA_ROOT")
     if not root or not (Path(root) / entry).exists():
@@ -28,7 +28,7 @@ def _in_root(entry: str) -> Path:
 
 def _corafull() -> Dataset:
     """8,710 binary features, 57 to a node (0.65%), a third of them from the class's own words."""
-    folder = _in_root("corafull_topology")
+    folder = in_root("corafull_topology")
     edges = np.loadtxt(folder / "edges.tsv.gz", np.int64).T
     y = np.loadtxt(folder / "labels.txt.gz", np.int64)
     rng = np.random.default_rng(0)
@@ -42,7 +42,7 @@ def _corafull() -> Dataset:
 
 
 def _arxiv() -> Dataset:
-    topology = load_dataset(_in_root("ogbn_arxiv_topology"))
+    topology = load_dataset(in_root("ogbn_arxiv_topology"))
     x = class_features(topology.y.numpy(), 128, 2.0, np.random.default_rng(0))
     return replace(topology, name="arxiv", x=x)
 
@@ -54,9 +54,9 @@ def _reddit(name: str, nodes: int) -> Dataset:
 
 
 _BUILDERS: dict[str, Callable[[], Dataset]] = {
-    "citeseer": lambda: load_dataset(_in_root("citeseer")),
-    "coauthor_cs": lambda: load_dataset(_in_root("coauthor_cs.npz")),
-    "amazon_computers": lambda: load_dataset(_in_root("amazon_computers.npz")),
+    "citeseer": lambda: load_dataset(in_root("citeseer")),
+    "coauthor_cs": lambda: load_dataset(in_root("coauthor_cs.npz")),
+    "amazon_computers": lambda: load_dataset(in_root("amazon_computers.npz")),
     "corafull": _corafull,
     "arxiv": _arxiv,
     "reddit_tenth": partial(_reddit, "reddit_tenth", 22_785),

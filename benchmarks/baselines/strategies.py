@@ -35,7 +35,7 @@ class Remembering(Trainer):
         own = torch.cat([ranked[labels == label][: self.budget] for label in labels.unique()])
         chosen = self.drawn(self.draws.stored)
         assert len(chosen) == len(own), "the other trainer stored another number of nodes"
-        self.memory = torch.cat([self.memory, chosen])
+        self.keep(chosen)
 
     def of_task(self, task):
         return self.memory[self.task_of[self.memory] == task]
@@ -166,7 +166,7 @@ class GEM(Trainer):
         return torch.from_numpy(excess) + self.margin
 
     def after_task(self):
-        self.memory = torch.cat([self.memory, self.drawn(self.draws.stored)])
+        self.keep(self.drawn(self.draws.stored))
 
 
 @dataclass(eq=False)
@@ -265,7 +265,7 @@ class MetaCLGraph(Remembering):
 class TEM(Remembering):
     budget: int = 400
 
-    rows = None
+    rows = ()
 
     def graph_from(self, keys, x):
         graph = super().graph_from(keys, x)
@@ -278,13 +278,15 @@ class TEM(Remembering):
         return self.x.new_empty(len(rows)).exponential_() / degrees
 
     def before_task(self):
-        rows = [self.propagated(self.train)] + ([self.rows] if self.task else [])
-        self.main = self.batch(torch.cat([self.train, self.memory]), whole(Graph(torch.cat(rows))))
+        rows = torch.cat([self.propagated(self.train), *self.rows])
+        self.main = self.batch(torch.cat([self.train, self.memory]), whole(Graph(rows)))
+
+    def keep(self, nodes):
+        super().keep(nodes)
+        self.rows = (*self.rows, self.propagated(nodes))
 
     def after_task(self):
         self.remember()
-        new = self.propagated(self.of_task(self.task))
-        self.rows = torch.cat([self.rows, new]) if self.task else new
 
 
 @dataclass(eq=False)

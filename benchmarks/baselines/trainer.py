@@ -180,6 +180,16 @@ class Trainer:
         self.in_task = functional.pad(self.in_task, (0, 0, 0, 1))
         self.in_task[-1, self.label[self.train]] = True
 
+    def skip(self, arrival, build):
+        """Take in a task untrained, so that later tasks cost what they would in a whole run."""
+        self.arrive(arrival)
+        self.keep(self.drawn(self.draws.stored))
+        if build:
+            self.parts(self.train)
+
+    def keep(self, nodes):
+        self.memory = torch.cat([self.memory, nodes])
+
     def learn(self, arrival, epochs, on_step=lambda done: None):
         self.arrive(arrival)
         self.main = self.batch(self.train)

@@ -1,0 +1,69 @@
+"""Time, peak memory, and the machine's own limits."""
+
+import ctypes
+import gc
+import platform
+import re
+import time
+from pathlib import Path
+
+import torch
+
+from cgl_ext import _C
+
+PROCESS = Path("/proc/self")
+
+
+def now(device):
+    """The time, once the device has finished its work."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
+
+
+def seconds_of(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def resident(field):
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", (PROCESS / "status").read_text())[1])
+
+
+def measured(call, device):
+    """One call's result, seconds, and most memory held beyond what was held before."""
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+    else:
+        ctypes.CDLL(None).malloc_trim(0)
+        (PROCESS / "clear_refs").write_text("5")  # resets the high-water mark
+        before = resident("VmRSS")
+    start = now(device)
+    result = call()
+    seconds = now(device) - start
+    peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else resident("VmHWM")
+    return result, seconds, max(0, peak - before)
+
+
+def machine(device):
+    """The hardware, with its best rate for a pass over memory and for a float32 matrix product."""
+
+    def best(call):
+        return min(seconds_of(lambda: (call(), now(device))) for _ in range(6))
+
+    if device.type == "cuda":
+        name, side = torch.cuda.get_device_name(device), 8192
+    else:
+        model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        threads, isa = torch.get_num_threads(), _C.build_info()["isa"]
+        name, side = f"{model[1] if model else platform.machine()}, {threads} threads, {isa}", 2048
+    memory = torch.ones(1 << 27, device=device)
+    left, right, out = torch.randn(3, side, side, device=device)
+    return {
+        "name": f"{name}; torch {torch.__version__}",
+        "bytes": 2 * memory.nbytes / best(memory.neg_),  # read and written
+        "flops": 2 * side**3 / best(lambda: torch.mm(left, right, out=out)),
+    }
