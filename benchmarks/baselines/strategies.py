@@ -251,6 +251,7 @@ class MetaCLGraph(Remembering):
             for optimizer in self.optimizer, self.rate_optimizer:
                 torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 2.0)
                 optimizer.step()
+            self.last_fast = [w.detach() for w in fast]
             return
         with torch.no_grad():
             for w, ahead, rate in zip(self.weights, fast, self.rates, strict=True):
@@ -258,6 +259,9 @@ class MetaCLGraph(Remembering):
                 rate.sub_(rate.grad, alpha=self.lr)
 
     def after_task(self):
+        if self.update == "adam":  # it is the fast weights that this update trains
+            for w, fast in zip(self.weights, self.last_fast, strict=True):
+                w.data.copy_(fast)
         self.remember()
 
 
