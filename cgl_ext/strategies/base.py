@@ -87,8 +87,7 @@ class Strategy:
 
     def settings(self) -> dict[str, Any]:
         """The values of the dataclass's fields."""
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
-        return {field.name: getattr(self, field.name) for field in fields if field.init}
+        return {name: getattr(self, name) for name in setting_names(type(self))}
 
     def fresh(self: Self) -> Self:
         """A copy that has learned nothing."""
@@ -103,6 +102,11 @@ class Strategy:
             require(
                 value is None or value >= least, f"{name} must be at least {least}, got {value}"
             )
+
+
+def setting_names(kind: type) -> list[str]:
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return [field.name for field in fields if field.init]
 
 
 def tensor_bytes(tree: Any) -> int:

@@ -32,15 +32,14 @@ class ERGNN(Strategy):
         if memory is None or task.index == 0:
             return
         b = len(memory) / (len(memory) + len(task.examples))
-        if self.variant == "cglb" and task.scenario == "task":
-            # loss = b * loss + (1 - b) * replay, for each old task in turn
-            memory = memory[memory.tasks < task.index]
-            self.task_weight = b**task.index
-            replay_weight = (1 - b) * task.index * b ** (task.index - 1 - memory.tasks.double())
-        else:
-            self.task_weight, replay_weight = b, 1 - b
+        in_turn = self.variant == "cglb" and task.scenario == "task"
+        # In turn means loss = b * loss + (1 - b) * replay, once for each old task.
+        memory = memory[memory.tasks < task.index] if in_turn else memory
+        self.task_weight = b**task.index if in_turn else b
         self.replay = task.batch(memory, edges="none")
-        self.replay.weights *= replay_weight
+        self.replay.weights *= 1 - b
+        if in_turn:
+            self.replay.weights *= task.index * b ** (task.index - 1 - memory.tasks.double())
 
     def loss(self, step: Step, task_loss: Tensor) -> Tensor:
         if self.replay is None:

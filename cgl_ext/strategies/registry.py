@@ -1,13 +1,12 @@
 """Strategies by name."""
 
-import dataclasses
 from importlib import import_module
 from typing import Any
 
 from cgl_ext._settings import require, unknown
 from cgl_ext.strategies.analytic import Analytic
 from cgl_ext.strategies.bare import Bare
-from cgl_ext.strategies.base import Strategy
+from cgl_ext.strategies.base import Strategy, setting_names
 from cgl_ext.strategies.ergnn import ERGNN
 from cgl_ext.strategies.ewc import EWC
 from cgl_ext.strategies.gem import GEM
@@ -36,8 +35,8 @@ def make_strategy(name: str, /, **settings: Any) -> Strategy:
     if plus and wrapper.lower() != "ssrm":
         raise unknown("wrapper", wrapper, ["ssrm"])
     kind = _find(base)
-    own = _fields(kind)
-    wrapping = [key for key in _fields(SSRM) if key != "inner"] if plus else []
+    own = setting_names(kind)
+    wrapping = [key for key in setting_names(SSRM) if key != "inner"] if plus else []
     for key in settings.keys() - {*own, *wrapping}:
         raise unknown(f"setting of {name}", key, [*own, *wrapping])
     strategy = kind(**{key: settings[key] for key in own if key in settings})
@@ -57,11 +56,6 @@ def strategy_name(strategy: Strategy) -> str | None:
         inner = strategy_name(strategy.inner)
         return inner and f"{inner}+ssrm"
     return next((name for name, kind in BUILT_IN.items() if type(strategy) is kind), None)
-
-
-def _fields(kind: type) -> list[str]:
-    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-    return [field.name for field in fields if field.init]
 
 
 def _find(name: str) -> type[Strategy]:

@@ -17,7 +17,7 @@ from cgl_ext.strategies.task import Batch, Pass, Probe, Task, batch_loss
 class MiniBatch(NamedTuple):
     """The part of the main batch that one step takes, on sampled neighbourhoods."""
 
-    index: Tensor
+    positions: Tensor
     batch: Batch
     forward: Pass
 
@@ -59,7 +59,7 @@ class Step:
 
     def select(self, values: Tensor) -> Tensor:
         """Of `values`, a row for each example of the main batch, the rows that match `logits()`."""
-        return values if self.mini_batch is None else values[self.mini_batch.index]
+        return values if self.mini_batch is None else values[self.mini_batch.positions]
 
     def cross_entropy(self, batch: Batch | None = None, weights: Tensor | None = None) -> Tensor:
         """The weighted sum of a batch's losses, by default the class-balanced task loss.
