@@ -12,7 +12,8 @@ from step_checks import (
     with_gradients,
 )
 
-from cgl_ext.ops.mlp import _spares, linear, mlp
+from cgl_ext.ops._lending import _spares
+from cgl_ext.ops.mlp import linear, mlp
 from cgl_ext.reference import mlp as reference
 
 # rows, inputs, hidden units, outputs

@@ -1,23 +1,18 @@
 """Dense layers: fused kernels on the CPU, the library's product on a GPU."""
 
-import weakref
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from cgl_ext import _C
 from cgl_ext._native import empty
 from cgl_ext._settings import require
+from cgl_ext.ops._lending import lent
+from cgl_ext.ops.aggregate import _direct, _transformed
 
 # The lanes of x.T @ y run along the columns of y: under this many, the sides are best swapped.
 _LEAST_WIDTH = 128
-
-# The allocator gives large blocks back to the system, and faulting them in again at every step can
-# cost more than the product. So hidden layers of this many elements live as long as their input.
-_LEAST_KEPT = 1 << 20
-_spares = WeakIdKeyDictionary()
 
 
 def mlp(x: Tensor, w1: Tensor, b1: Tensor | None, w2: Tensor) -> Tensor:
@@ -41,7 +36,8 @@ def linear(x: Tensor, w: Tensor, bias: Tensor | None = None, relu: bool = False)
         and x.dtype in (torch.float32, torch.float64)
         and not torch.compiler.is_compiling()
         and not torch.is_autocast_enabled("cpu")
-        and not torch._C._are_functorch_transforms_active()
+        and not _transformed()
+        and _direct(x)
     ):
         return _Linear.apply(x, w, bias, relu)
     out = x @ w if bias is None else torch.addmm(bias, x, w)
@@ -61,18 +57,7 @@ class _Pass(NamedTuple):
 
 
 def _hidden_layer(x: Tensor, w2: Tensor) -> Tensor:
-    """Room for a hidden layer. A large one is lent, and comes back when its graph is freed."""
-    size = _C.mlp_hidden_size(x.shape[0], w2.shape[0])
-    if size < _LEAST_KEPT:
-        return x.new_empty(size)
-    spares = _spares.setdefault(x, {}).setdefault(size, [])
-    try:
-        memory = spares.pop()
-    except IndexError:
-        memory = empty((size,), dtype=x.dtype, device=x.device)
-    loan = memory.numpy()
-    weakref.finalize(loan, spares.append, memory)
-    return torch.from_numpy(loan)
+    return lent(x if x._base is None else x._base, (_C.mlp_hidden_size(len(x), len(w2)),), x)
 
 
 def _forward(state: _Pass, w1: Tensor | None, b1: Tensor | None, w2: Tensor) -> Tensor:

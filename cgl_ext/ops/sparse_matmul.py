@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from cgl_ext import _C
-from cgl_ext._native import empty
 from cgl_ext._settings import require
+from cgl_ext.ops._lending import lent
 
 _Csr = tuple[Tensor, Tensor, Tensor, int]  # offsets, columns, values, width
 
@@ -60,8 +60,7 @@ class _SparseMatmul(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, weight: Tensor, rows: SparseRows, transposed: bool) -> Tensor:
         ctx.rows, ctx.transposed = rows, transposed
-        shape = (rows.shape[transposed], weight.shape[-1])
-        out = empty(shape, dtype=weight.dtype, device=weight.device)
+        out = lent(rows, (rows.shape[transposed], weight.shape[-1]), weight)
         _C.sparse_matmul(*(rows._transpose if transposed else rows._csr), weight.contiguous(), out)
         return out
 
