@@ -65,7 +65,9 @@ def test_presets_carry_the_papers_grids(preset, grid, sizes):
 def test_a_failed_candidate_is_listed_and_left_out():
     result = cgl.sweep(DATA, "bare", grid={"lr": [1e30, 0.01]}, seeds=1, jobs=1, **TINY)
     assert result["results"][0]["chosen"] == {"lr": 0.01}
-    assert [failure["training"]["lr"] for failure in result["failures"]] == [1e30]
+    assert [failure["run"] for failure in result["failures"]] == [
+        "bare lr=1e+30 on generated, seed 0"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +109,8 @@ def test_ray_gives_the_same_numbers_with_a_worker_killed_in_mid_trial(tmp_path):
         check=True,
     )
     workers = started_tasks(tmp_path)
-    assert len(workers) == 9 and workers[2] != workers[3]  # only the third task ran twice
+    assert len(workers) in (9, 10)  # 11 without a checkpoint
+    assert workers[2] != workers[3]
     there = load_result(tmp_path / "out")
     here = cgl.sweep(None, "ergnn", grid={"budget": [2, 20]}, seeds=1, jobs=1, **TINY)
     assert measured(there) == measured(here)

@@ -59,6 +59,7 @@ def plan_contests(
             groups = default_groups(strategy)
             for (group, name), value in point.items():
                 groups[group][name] = value
+            varied = {place: value for place, value in point.items() if len(values[place]) > 1}
             trial = Trial(
                 data=data,
                 fingerprint=digest,
@@ -69,14 +70,11 @@ def plan_contests(
                 settings=groups["settings"],
                 device=device,
                 seed=seeds[0],
+                varied={name: value for (_, name), value in varied.items()},
             )
             trial.check()
-            varied = {
-                name: value
-                for (group, name), value in point.items()
-                if group != "protocol" and len(values[group, name]) > 1
-            }
-            candidate = Candidate(varied, [replace(trial, seed=seed) for seed in seeds])
+            chosen = {name: value for (group, name), value in varied.items() if group != "protocol"}
+            candidate = Candidate(chosen, [replace(trial, seed=seed) for seed in seeds])
             by_strategy = contests.setdefault(tuple(trial.protocol.values()), {})
             by_strategy.setdefault(strategy, []).append(candidate)
     return [contest for by_strategy in contests.values() for contest in by_strategy.values()]

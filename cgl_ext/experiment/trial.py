@@ -12,11 +12,13 @@ from typing import Any
 
 import torch
 
+from cgl_ext import __version__
 from cgl_ext._settings import unknown
 from cgl_ext.data import Dataset, Protocol, Stream, cut_tasks
 from cgl_ext.experiment.checkpoint import Checkpoint
 from cgl_ext.experiment.environment import arithmetic
 from cgl_ext.experiment.evaluation import Evaluation, ShiftProbe
+from cgl_ext.experiment.grouping import assignments
 from cgl_ext.experiment.results import complete_run
 from cgl_ext.learner import Learner
 from cgl_ext.strategies import make_strategy
@@ -40,11 +42,13 @@ class Trial:
     settings: dict[str, Any]
     device: str  # "cpu" or "cuda"
     seed: int
+    varied: dict[str, Any]  # the values in which it differs from others of its strategy
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """The fields as JSON gives them back."""
-        return json.loads(json.dumps(asdict(self), default=str))
+        """The fields that decide the result, as JSON gives them back."""
+        deciding = {name: value for name, value in asdict(self).items() if name != "varied"}
+        return json.loads(json.dumps(deciding, default=str))
 
     @cached_property
     def key(self) -> str:
@@ -53,7 +57,8 @@ class Trial:
         return hashlib.sha256(text.encode()).hexdigest()[:20]
 
     def __str__(self) -> str:
-        return f"{self.strategy} on {self.data}, seed {self.seed}"
+        name = " ".join([self.strategy, *assignments(self.varied, self.varied)])
+        return f"{name} on {self.data}, seed {self.seed}"
 
     def check(self) -> None:
         """Raise now whatever a wrong setting would raise later."""
@@ -119,7 +124,7 @@ def _learn_stream(job: Job, dataset: Dataset, device: str, on_progress: OnProgre
                 f"{trial} was resumed with another device, instruction set or thread count, "
                 "so its rounding differs from an unbroken run's"
             )
-    record |= arithmetic(learner.device)
+    record |= {**arithmetic(learner.device), "version": __version__}
 
     for index in range(len(record["matrix"]), len(stream)):
         on_progress(index, len(stream))
