@@ -27,6 +27,7 @@ def pytest_report_header():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "native: runs on every backend, and under the sanitizers")
+    config.addinivalue_line("markers", "gpu: runs on a GPU")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -34,6 +35,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "device" in item.fixturenames:
             item.add_marker("native")
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        devices = [parameters.get(name) for name in ("device", "real_device")]
+        if "gpu" in item.fixturenames or "cuda" in devices:
+            item.add_marker("gpu")
 
 
 @pytest.fixture(autouse=True)
