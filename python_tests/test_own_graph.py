@@ -149,6 +149,12 @@ def test_labels_that_look_alike_get_a_note(monday):
     assert cgl("learn", "state", "--nodes", nodes).err.count("two classes") == 1
 
 
+def test_both_encodings_of_an_accent_are_one_label(monday):
+    cgl("learn", "state", "--labels", file("id,label\n7,caf\xe9\nd,cafe\u0301\n"))
+    cgl("learn", "state", "--nodes", file("id,label,age,income\nx,cafe\u0301,1,1\n"))
+    assert [*names_of(Learner.load("state")).labels.values()] == ["ham", "spam", "caf\xe9"]
+
+
 def test_a_state_goes_from_the_command_line_to_python_and_back():
     nodes = file("id,label,x\n3,5,-9\n#3,spam,0\nb,0,9\n")
     cgl("learn", "state", "--nodes", nodes)
@@ -218,6 +224,13 @@ def test_predictions_replace_neither_the_state_nor_their_input(monday):
     ]:
         assert message in cgl("predict", "state", *options, code=2).err
     assert contents("state") == before and Path("extra.csv").read_text() == "7\n"
+
+
+def test_a_private_file_of_predictions_stays_private(monday):
+    Path("out.csv").touch(0o600)
+    cgl("predict", "state", "--out", "out.csv")
+    assert Path("out.csv").stat().st_mode & 0o777 == 0o600
+    assert Path("out.csv").read_text() == cgl("predict", "state", "--out", "-").out
 
 
 def test_nothing_is_predicted_before_a_label():

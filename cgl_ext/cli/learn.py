@@ -117,7 +117,7 @@ def predict(
         require(ids is None or out.resolve() != ids.resolve(), f"{out} is also the --ids file")
     learner = storage.load(Learner, folder, device or "auto", strategy, None)
     table = predict_table(learner, ids, FileOptions(id=id, encoding=encoding or "utf-8"))
-    if out is None:
+    if out is None or out == Path("-"):
         text, marked = as_csv(table)
         typer.echo(text.encode(), nl=False)
     else:

@@ -52,6 +52,8 @@ def write_predictions(table: pd.DataFrame, path: Path) -> int:
             path.write_bytes(data)
         else:
             with replacing(path.resolve()) as temporary:
+                if path.exists():  # a private file stays private
+                    temporary.touch(path.stat().st_mode & 0o777)
                 temporary.write_bytes(data)
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror}") from error

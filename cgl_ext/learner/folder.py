@@ -164,8 +164,7 @@ class Folder:
                         sync(self.path.parent)
                 yield present
             except OSError as error:
-                reason = error.strerror or error
-                raise OSError(error.errno, f"cannot save to {self.path}: {reason}") from error
+                raise OSError(f"cannot save to {self.path}: {error.strerror or error}") from error
             finally:
                 with suppress(OSError):  # the next save tidies too
                     self._tidy()

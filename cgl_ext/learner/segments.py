@@ -1,13 +1,14 @@
 """The parts of a state that grow: lists of files, to which a save appends what is new."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, count, pairwise
+from itertools import chain, count, groupby, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from cgl_ext._settings import require
+from cgl_ext.graph import GrowingGraph
 from cgl_ext.graph.adjacency import Adjacency
 from cgl_ext.learner.folder import Folder, Record
 from cgl_ext.learner.stored_features import join_features
@@ -38,10 +39,15 @@ def extended(folder: Folder, part: str, files: list[Record], new: Iterable[Any])
     return [*files[:keep], folder.put(part, _JOINS[part]([*map(folder.get, files[keep:])]))]
 
 
-def join_edges(segments: Sequence[Tensors]) -> Tensors:
+def replay_edges(growing: GrowingGraph, segments: Sequence[Tensors]) -> None:
+    """Append stored edges. An append visits every node, so those of few edges go together."""
+    for large, run in groupby(segments, lambda s: len(s["in_columns"]) > int(s["nodes"][1])):
+        for entries in run if large else [_join_edges([*run])]:
+            growing.replay(entries)
+
+
+def _join_edges(segments: Sequence[Tensors]) -> Tensors:
     """Consecutive results of `Graph.entries_since` as one, with each row in the same order."""
-    if len(segments) == 1:
-        return segments[0]
     spans = [segment["nodes"].tolist() for segment in segments]
     require(all(a[1] == b[0] for a, b in pairwise(spans)), "the files of edges are out of order")
     joined = {"nodes": torch.tensor([spans[0][0], spans[-1][1]])}
@@ -70,7 +76,7 @@ def join_texts(segments: Sequence[list[str]]) -> list[str]:
 
 
 _JOINS: dict[str, Callable[[Sequence[Any]], Any]] = {
-    "edges": join_edges,
+    "edges": _join_edges,
     "features": join_features,
     "labels": join_labels,
     "ids": join_texts,

@@ -18,10 +18,10 @@ from cgl_ext.learner.names import Names
 from cgl_ext.learner.recipe import from_recipe, recipe_of
 from cgl_ext.learner.segments import (
     extended,
-    join_edges,
     join_labels,
     join_model,
     join_texts,
+    replay_edges,
     split_model,
 )
 from cgl_ext.learner.stored_features import Verifier, chunk_of, files_from
@@ -92,8 +92,7 @@ def load(
     with _consistent(folder):
         learner.features = _features(learner.features, manifest, parts["features"], folder)
         state, labels = join_model(parts["model"]), join_labels(parts["labels"])
-        if parts["edges"]:
-            learner.growing.replay(join_edges(parts["edges"]))
+        replay_edges(learner.growing, parts["edges"])
         state["labels"]["known"] = _known(labels, learner.num_nodes)
     try:
         learner.load_state_dict(state)
@@ -102,8 +101,7 @@ def load(
             raise
         raise ValueError(f"the weights in {folder.path} do not fit this model: {error}") from None
     with _consistent(folder):
-        if parts["later_edges"]:
-            learner.growing.replay(join_edges(parts["later_edges"]))
+        replay_edges(learner.growing, parts["later_edges"])
         counts = {manifest["nodes"], learner.num_nodes, len(learner.features)}
         require(len(counts) == 1, "its files disagree on the number of nodes")
     learner.batches = manifest["batches"]
@@ -144,7 +142,9 @@ def _continues(learner: Learner, mark: _Mark, folder: Folder, files: Files) -> b
 
 def _summary(learner: Learner) -> dict[str, Any]:
     names, graph = _names(learner), learner.graph
-    labels, counts = learner.labels.known.unique(return_counts=True)
+    labels = learner.classes.sort().values
+    places = torch.bucketize(learner.labels.known, labels, right=True)  # 0 where unknown
+    counts = places.bincount(minlength=len(labels) + 1)[1:]
     nodes = dict(zip(labels.tolist(), counts.tolist(), strict=True))
     return {
         "learner": recipe_of(learner),
@@ -152,7 +152,7 @@ def _summary(learner: Learner) -> dict[str, Any]:
         "edges": graph.num_edges // (1 if graph.directed else 2),
         "features": learner.features.width,
         "classes": [
-            {"label": label, "name": names.labels.get(label), "nodes": nodes.get(label, 0)}
+            {"label": label, "name": names.labels.get(label), "nodes": nodes[label]}
             for label in learner.classes.tolist()
         ],
         "options": names.options,

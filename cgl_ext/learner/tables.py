@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -53,6 +54,9 @@ def learn_files(
     batch = _read(files, before, learner.features.width, options)
 
     codes, texts = pd.factorize(batch.labels)
+    # An accent can be part of its letter or follow it, which no one can see: the first form stands.
+    forms = {normalize("NFC", text): text for text in [*texts[::-1], *before.labels.values()]}
+    texts = [forms[normalize("NFC", text)] for text in texts]
     names = before.with_labels(texts)
     numbers = {name: label for label, name in names.labels.items()}
     y = torch.tensor([numbers[text] for text in texts], dtype=torch.int64)[codes]
@@ -140,7 +144,7 @@ def _lookalikes(old: Iterable[str], new: Iterable[str]) -> list[str]:
     """A note for each new label that may be another one, spelled differently."""
 
     def key(name: str) -> str:
-        return re.sub(r"(?<=\d)[.,]0+$", "", name.casefold())
+        return re.sub(r"(?<=\d)[.,]0+$", "", normalize("NFKC", name).casefold()).rstrip(".")
 
     seen = {key(name): name for name in old}
     pairs = [(name, seen.setdefault(key(name), name)) for name in new]
