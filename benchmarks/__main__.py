@@ -45,7 +45,7 @@ def main():
     report = f"{overview}\n\n{summary.case_table(cases)}".strip()
     (options.out / "summary.md").write_text(report + "\n", encoding="utf-8")
     chart.draw(cases, options.out / "summary.png")
-    Console().print(Markdown(overview))
+    Console(width=max(130, Console().width)).print(Markdown(overview))
     print(f"The summary of {', '.join(map(str, files))} is in {options.out}")
     return status
 

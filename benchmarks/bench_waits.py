@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import pytest
 import torch
+from measure import seconds_of
 from timed_runs import Tasks
 from workloads import in_root, workload
 
@@ -38,8 +39,9 @@ def bench_import_after_torch(record, what):
 
 
 @pytest.mark.quick
-def bench_help(versus):
-    versus("start", lambda: python("-m", "cgl_ext", "--help"))
+def bench_help(record):
+    times = [seconds_of(lambda: python("-m", "cgl_ext", "--help")) for _ in range(3)]
+    record("start", statistics.median(times))
 
 
 @pytest.mark.parametrize("entry", ["citeseer", "coauthor_cs.npz", "ogbn_arxiv_topology"])

@@ -35,6 +35,17 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(wanted, items)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A case that fails, as when the answers differ, must not just drop out of the means."""
+    try:
+        return (yield)
+    except Exception:
+        if "record" in item.funcargs:
+            item.funcargs["record"]("failed", None)
+        raise
+
+
 @pytest.fixture(scope="session")
 def device(request):
     return torch.device(request.config.getoption("device"))
@@ -111,7 +122,7 @@ def versus(benchmark, record, device, request):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    for case in config.stash[RECORDS]:
+    for case in (case for case in config.stash[RECORDS] if case["seconds"]):
         ours = case["seconds"]
         ratios = [f"{peer['seconds'] / ours:.2f}x {name}" for name, peer in case["peers"].items()]
         terminalreporter.write_line("; ".join([f"{case['name']}: {ours * 1e3:.3f} ms", *ratios]))

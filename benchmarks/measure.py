@@ -7,6 +7,7 @@ import re
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from cgl_ext import _C
@@ -62,8 +63,11 @@ def machine(device):
         name, side = f"{model[1] if model else platform.machine()}, {threads} threads, {isa}", 2048
     memory = torch.ones(1 << 27, device=device)
     left, right, out = torch.randn(3, side, side, device=device)
+    products = [lambda: torch.mm(left, right, out=out)]
+    if device.type == "cpu":  # NumPy's BLAS is the faster one on some processors
+        products.append(lambda: np.matmul(left.numpy(), right.numpy(), out=out.numpy()))
     return {
         "name": f"{name}; torch {torch.__version__}",
         "bytes": 2 * memory.nbytes / best(memory.neg_),  # read and written
-        "flops": 2 * side**3 / best(lambda: torch.mm(left, right, out=out)),
+        "flops": 2 * side**3 / min(map(best, products)),
     }

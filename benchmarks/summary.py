@@ -159,7 +159,7 @@ def alone_table(cases):
     rows = [
         (case["work"], f"`{case['name']}`", duration(case["seconds"]), megabytes(case))
         for case in cases
-        if not case["peers"]
+        if case["seconds"] and not case["peers"]
     ]
     return table("Work without a peer", ("work", "case", "time", "peak memory"), rows)
 
@@ -203,7 +203,13 @@ def hardware(cases):
     )
 
 
+def failures(cases):
+    names = [f"`{case['name']}`" for case in by_work(cases)["failed"]]
+    return f"**Failed, and missing below:** {', '.join(names)}." if names else ""
+
+
 def overview(cases):
     """Everything but the table of cases."""
+    head = "# Benchmarks", hardware(cases), failures(cases)
     tables = ratio_table(cases), *run_tables(cases), floor_table(cases), memory_table(cases)
-    return "\n\n".join(filter(None, ["# Benchmarks", hardware(cases), *tables, alone_table(cases)]))
+    return "\n\n".join(filter(None, [*head, *tables, alone_table(cases)]))
