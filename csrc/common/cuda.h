@@ -59,6 +59,12 @@ __device__ __forceinline__ BFloat16 to_bfloat16(float x) {
   return {__bfloat16_as_ushort(__float2bfloat16_rn(x))};
 }
 
+// 2^x in one instruction, to about 2 ulps; 0 below the least normal number.
+__device__ __forceinline__ float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // A whole warp adds a [16, 16] times b [16, 8] to sums [16, 8] on the tensor cores. A word is two
 // halves, the first in its low bits. With g = lane / 4 and t = lane % 4 * 2, a lane holds (PTX ISA,
 // "Matrix Fragments for mma.m16n8k16 with floating point type"):
@@ -81,6 +87,8 @@ __device__ __forceinline__ float widen(BFloat16 x) {
 }
 __device__ __forceinline__ float widen(float x) { return x; }
 __device__ __forceinline__ double widen(double x) { return x; }
+
+__device__ __forceinline__ double power_of_two(double x) { return exp2(x); }
 
 // Rounds a sum to the stored type.
 template <class T>

@@ -27,22 +27,27 @@ struct PooledRows {
   }
 };
 
-// A square's halves, as tensor_product takes them for its left operand. The same words are the
-// right operands of the square's transpose: words 0 and 2 for its first 8 rows, 1 and 3 for the
-// rest.
+// The two operands of tensor_product want a lane's words in different registers, and swapping them
+// in the product's loop would take twice as many instructions as the products. So each has its
+// copy.
+enum class Hand { left, right };
+
+// A square's halves as the left operand of tensor_product, or as the two right operands that are
+// the transposes of its first 8 rows and of the rest.
 struct SplitSquare {
   Pack<uint32_t, 4> high[kWarp], low[kWarp];
 
   // Called by a whole warp. value(r, c) is the lane's element in its row r of 2 and column c of 4.
   template <class Value>
-  __device__ __forceinline__ void fill(Value value) {
+  __device__ __forceinline__ void fill(Hand hand, Value value) {
     Pack<uint32_t, 4> highs = {}, lows = {};
 #pragma unroll
     for (int e = 0; e < 8; ++e) {
-      const float whole = value(e / 2 % 2, e / 4 * 2 + e % 2);
+      const int r = e / 4, c = e % 4, word = hand == Hand::left ? c / 2 * 2 + r : e / 2;
+      const float whole = value(r, c);
       const Half first = to_half(whole);
-      highs.at[e / 2] |= uint32_t(first.bits) << e % 2 * 16;
-      lows.at[e / 2] |= uint32_t(to_half(whole - widen(first)).bits) << e % 2 * 16;
+      highs.at[word] |= uint32_t(first.bits) << e % 2 * 16;
+      lows.at[word] |= uint32_t(to_half(whole - widen(first)).bits) << e % 2 * 16;
     }
     high[threadIdx.x % kWarp] = highs;
     low[threadIdx.x % kWarp] = lows;
@@ -116,27 +121,35 @@ __device__ __forceinline__ TileShare<float, Side> tile_product(Operand left, Ope
   Share sums = {};
   left = left.from(Share::first_row());
   right = right.from(Share::first_column());
-  Fragments<Share::kRows / 2> next_a(left, 0);
-  Fragments<Share::kColumns / 4> next_b(right, 0);
-#pragma unroll 2
-  for (int step = 0; step < steps; ++step) {
-    const auto a = next_a;
-    const auto b = next_b;
-    next_a = {left, min(step + 1, steps - 1)};
-    next_b = {right, min(step + 1, steps - 1)};
+  using Left = Fragments<Share::kRows / 2>;
+  using Right = Fragments<Share::kColumns / 4>;
+  const auto add = [&](const Left& a, const Right& b) {
 #pragma unroll
     for (int m = 0; m < Share::kRows / 2; ++m) {
 #pragma unroll
       for (int n = 0; n < Share::kColumns / 2; ++n) {
-        const auto &high = b.high[n / 2].at, &low = b.low[n / 2].at;
+        const uint32_t *high = b.high[n / 2].at + n % 2 * 2, *low = b.low[n / 2].at + n % 2 * 2;
         float part[4] = {};
-        tensor_product(part, a.low[m].at, high[n % 2], high[n % 2 + 2]);
-        tensor_product(part, a.high[m].at, low[n % 2], low[n % 2 + 2]);
-        tensor_product(part, a.high[m].at, high[n % 2], high[n % 2 + 2]);
+        tensor_product(part, a.low[m].at, high[0], high[1]);
+        tensor_product(part, a.high[m].at, low[0], low[1]);
+        tensor_product(part, a.high[m].at, high[0], high[1]);
 #pragma unroll
         for (int e = 0; e < 4; ++e) sums.at[2 * m + e / 2][2 * n + e % 2] += part[e];
       }
     }
+  };
+  Left even_a(left, 0);
+  Right even_b(right, 0);
+#pragma unroll 1
+  for (int step = 0; step < steps; step += 2) {
+    const int odd = min(step + 1, steps - 1), even = min(step + 2, steps - 1);
+    const Left odd_a(left, odd);
+    const Right odd_b(right, odd);
+    add(even_a, even_b);
+    if (odd == step) break;
+    even_a = {left, even};
+    even_b = {right, even};
+    add(odd_a, odd_b);
   }
   return sums;
 }
@@ -145,11 +158,12 @@ __device__ __forceinline__ TileShare<float, Side> tile_product(Operand left, Ope
 template <class T>
 struct SplitPoints {
   int64_t padded, steps;
-  T* centre;          // [width]
-  float* norms;       // [padded] squared, of the centred rows
-  float* units;       // [padded] what a row's halves are to be multiplied by
-  Operand by_point;   // [padded, width]
-  Operand by_column;  // [width up to a multiple of 32, padded]; null unless `transposed`
+  T* centre;            // [width]
+  float* norms;         // [padded] squared, of the centred rows
+  float* units;         // [padded] what a row's halves are to be multiplied by
+  Operand left, right;  // [padded, width]
+  Operand
+      by_column;  // [width up to a multiple of 32, padded], right-handed; null unless `transposed`
 
   SplitPoints() = default;
   SplitPoints(Workspace& workspace, int64_t count, int64_t width, int side, bool transposed)
@@ -158,7 +172,8 @@ struct SplitPoints {
         centre(workspace.take<T>(width)),
         norms(workspace.take<float>(padded)),
         units(workspace.take<float>(padded)),
-        by_point{workspace.take<SplitSquare>(padded / kSquare * steps), steps},
+        left{workspace.take<SplitSquare>(padded / kSquare * steps), steps},
+        right{workspace.take<SplitSquare>(padded / kSquare * steps), steps},
         by_column{transposed ? workspace.take<SplitSquare>(round_up(steps, 2) * padded / kSquare)
                              : nullptr,
                   padded / kSquare} {}
@@ -171,7 +186,7 @@ struct SplitPoints {
   template <int Side>
   __device__ __forceinline__ TileShare<float, Side> squared_distances(int64_t row,
                                                                       int64_t column) const {
-    auto tile = tile_product<Side>(by_point.from(row), by_point.from(column), int(steps));
+    auto tile = tile_product<Side>(left.from(row), right.from(column), int(steps));
     tile.each([&](int r, int c) {
       const int64_t i = row + tile.row(r), j = column + tile.column(c);
       tile.at[r][c] = (norms[i] + norms[j]) - tile.at[r][c] * units[i] * (2 * units[j]);
@@ -223,12 +238,13 @@ static __global__ void __launch_bounds__(kTileThreads)
   for (int64_t k = warp * kSquare; k < round_up(points.steps, 2) * kSquare;
        k += kTileWarps * kSquare) {
     if (k < points.steps * kSquare) {
-      points.by_point.from(first, k).squares->fill(
-          [&](int r, int c) { return scaled(lane_row(r), k + lane_column(c)); });
+      const auto value = [&](int r, int c) { return scaled(lane_row(r), k + lane_column(c)); };
+      points.left.from(first, k).squares->fill(Hand::left, value);
+      points.right.from(first, k).squares->fill(Hand::right, value);
     }
     if (points.by_column.squares) {
       points.by_column.from(k, first).squares->fill(
-          [&](int r, int c) { return scaled(lane_column(c), k + lane_row(r)); });
+          Hand::right, [&](int r, int c) { return scaled(lane_column(c), k + lane_row(r)); });
     }
   }
 }

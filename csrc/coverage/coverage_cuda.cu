@@ -5,6 +5,7 @@ namespace cgl::CGL_BACKEND {
 namespace {
 
 constexpr int kSide = 128;
+using Share = TileShare<float, kSide>;
 constexpr int kBand = 8;  // tiles are dealt down this many rows of tiles first, to share the L2
 
 // Called by a whole warp.
@@ -27,23 +28,42 @@ struct Counting {
   double squared_radius;
   float limit, error;  // the squared radius in the filter's units, and its relative error
 
+  __device__ static uint64_t bit(int r, int c) { return 1ull << (8 * r + c); }
+
+  // A bit for each of the thread's pairs whose column is in a later class than its row.
+  __device__ __forceinline__ uint64_t counted_pairs(int64_t row, int64_t column) const {
+    const auto first = [&](int i) { return int(ends[min(row + i, rows.count - 1)] - column); };
+    const int last = int(min(rows.count - column, int64_t(kSide)));
+    if (last == kSide && first(kSide - 1) <= 0) return ~0ull;
+    uint64_t counted = 0;
+    Share::each([&](int r, int c) {
+      if (first(Share::row(r)) <= Share::column(c) && Share::column(c) < last) counted |= bit(r, c);
+    });
+    return counted;
+  }
+
   // Adds the pairs that are certainly inside to `found`, the counts of the tile's rows and then its
   // columns. Returns a bit for each of the thread's pairs that is undecided.
   __device__ __forceinline__ uint64_t filter(int64_t row, int64_t column, int* found) const {
-    using Share = TileShare<float, kSide>;
     const Share tile = points.template squared_distances<kSide>(row, column);
-    const int last = int(min(rows.count - column, int64_t(kSide)));
-    // A thread finds at most 8 pairs in a row or column, so its counts are bytes of two words.
-    uint64_t by_row = 0, by_column = 0, undecided = 0;
+    uint64_t inside = 0, outside = 0;
     Share::each([&](int r, int c) {
-      const int64_t i = row + Share::row(r);
-      const int first = int(ends[min(i, rows.count - 1)] - column), j = Share::column(c);
-      const float gap = tile.at[r][c] - limit;
-      const float bound = (points.norms[i] + points.norms[column + j]) * error + kUnderflow;
-      const bool valid = first <= j && j < last, inside = gap < -bound;
-      if (valid && inside) by_row += 1ull << 8 * r, by_column += 1ull << 8 * c;
-      if (valid && !inside && !(gap > bound)) undecided |= 1ull << (8 * r + c);
+      const float norms =
+          points.norms[row + Share::row(r)] + points.norms[column + Share::column(c)];
+      const float gap = tile.at[r][c] - limit, bound = norms * error + kUnderflow;
+      if (gap < -bound) inside |= bit(r, c);
+      if (gap > bound) outside |= bit(r, c);
     });
+    const uint64_t counted = counted_pairs(row, column);
+    inside &= counted;
+    // A warp finds at most 64 pairs in a row or column, so a thread's counts are bytes of two
+    // words.
+    uint64_t by_row = 0, by_column = 0;
+#pragma unroll
+    for (int k = 0; k < 8; ++k) {
+      by_row += inside >> k & 0x0101010101010101;
+      by_column |= uint64_t(__popcll(inside & 0x0101010101010101ull << k)) << 8 * k;
+    }
     for (int flip = 1; flip < 4; flip *= 2) by_row += __shfl_xor_sync(kAllLanes, by_row, flip);
     for (int flip = 4; flip < kWarp; flip *= 2) {
       by_column += __shfl_xor_sync(kAllLanes, by_column, flip);
@@ -51,12 +71,11 @@ struct Counting {
     const int lane = threadIdx.x % kWarp;
     for (int r = lane % 4; r < 8; r += 4) atomicAdd(found + Share::row(r), by_row >> 8 * r & 255);
     atomicAdd(found + kSide + Share::column(lane / 4), by_column >> 8 * (lane / 4) & 255);
-    return undecided;
+    return counted & ~inside & ~outside;
   }
 
   // The warp takes its lanes' undecided pairs one at a time, in float64.
   __device__ void settle(int64_t row, int64_t column, uint64_t undecided, int* found) const {
-    using Share = TileShare<float, kSide>;
     while (const unsigned waiting = __ballot_sync(kAllLanes, undecided != 0)) {
       const int lane = __ffs(waiting) - 1, pair = __ffsll(undecided) - 1;
       const int r = __shfl_sync(kAllLanes, Share::row(pair / 8), lane);

@@ -13,8 +13,10 @@ struct Plan {
   int64_t across;  // tiles along one side of all pairs
   int64_t splits;  // blocks that share one row of tiles
   SplitPoints<T> points = {};
+  int64_t pitch;   // of a row of the field
   double* totals;  // [splits, across]
-  T* fields;       // [splits, n + m, width]
+  T* fields;       // [splits, across * side, pitch]
+  float* pulls;    // [splits, across * side] each row's sum of the pulls that went by product
 
   Plan(const Context& ctx, Workspace& workspace, int64_t count, int64_t width, bool gradient) {
     constexpr bool kTensorCores = Tile<T, kSmallSide>::kTensorCores;
@@ -31,7 +33,9 @@ struct Plan {
     }
     if (kTensorCores) points = {workspace, count, width, side, gradient};
     totals = workspace.take<double>(splits * across);
-    fields = workspace.take<T>(gradient ? splits * count * width : 0);
+    pitch = round_up(width, kLargeSide / 4);
+    fields = workspace.take<T>(gradient ? splits * across * side * pitch : 0);
+    pulls = workspace.take<float>(gradient ? splits * across * side : 0);
   }
 };
 
@@ -49,7 +53,9 @@ __global__ void __launch_bounds__(kTileThreads, Side == kSmallSide && sizeof(T) 
   const int64_t row = int64_t(blockIdx.x) * Side;
   const bool mirrored = wanted.begin == wanted.end;
   const bool pulled = !mirrored && wanted.begin < row + Side && row < wanted.end;
-  T* field = plan.fields + (pulled ? blockIdx.y * rows.count * rows.width : 0);
+  const int64_t own = blockIdx.y * plan.across * Side + row;
+  __shared__ float pulls[4][Side];
+  for (int e = threadIdx.x; e < 4 * Side; e += kTileThreads) pulls[e / Side][e % Side] = 0;
   const int64_t first = int64_t(blockIdx.y) * Side + (mirrored ? row : 0);
   double total = 0;
   for (int64_t column = first; column < rows.count; column += int64_t(gridDim.y) * Side) {
@@ -58,14 +64,18 @@ __global__ void __launch_bounds__(kTileThreads, Side == kSmallSide && sizeof(T) 
     const bool near = tile.measure(pairs);
     total += tile.weigh(kernel, pairs) * (mirrored && column != row ? 2 : 1);
     if (!pulled) continue;
+    const Field<T> field{plan.fields + own * plan.pitch, plan.pitch, column == first};
     if (near) {
-      tile.pull_by_differences(pairs, field, column == first);
+      tile.pull_by_differences(pairs, field);
     } else if constexpr (tile.kTensorCores) {
-      tile.pull_by_product(pairs, field, column == first);
+      tile.pull_by_product(pairs, field, pulls);
     }
   }
   static_assert(kTileThreads == kSumThreads);
   total = sum_over_block(total);
+  if (const int i = threadIdx.x; pulled && i < Side) {
+    plan.pulls[own + i] = (pulls[0][i] + pulls[1][i]) + (pulls[2][i] + pulls[3][i]);
+  }
   if (threadIdx.x == 0) plan.totals[int64_t(blockIdx.y) * gridDim.x + blockIdx.x] = total;
 }
 
@@ -82,8 +92,12 @@ __global__ void add_splits(PooledRows<T> rows, Plan<T> plan, T factor, Wanted wa
   }
   const int64_t at = wanted.begin * rows.width + thread_in_grid(), of_x = rows.n * rows.width;
   if (at >= wanted.end * rows.width) return;
-  T field = 0;
-  for (int64_t s = 0; s < plan.splits; ++s) field += plan.fields[s * rows.count * rows.width + at];
+  const int64_t point = at / rows.width, k = at % rows.width, padded = plan.across * plan.side;
+  T field = 0, centred = 0;
+  if constexpr (Tile<T, kSmallSide>::kTensorCores) centred = rows[point][k] - plan.points.centre[k];
+  for (int64_t own = point; own < plan.splits * padded; own += padded) {
+    field += plan.pulls[own] * centred + plan.fields[own * plan.pitch + k];
+  }
   if (at < of_x) {
     grad_x[at] = field * (factor / rows.n);
   } else {

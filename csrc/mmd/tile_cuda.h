@@ -10,6 +10,31 @@
 
 namespace cgl::CGL_BACKEND {
 
+// One block's own sums for the rows of its tiles, padded so that a warp needs no bounds.
+template <class T>
+struct Field {
+  T* sums;
+  int64_t pitch;
+  bool fresh;  // nothing has been written yet
+
+  // Every tile gives an element to the same thread, so no barrier guards it.
+  template <int Side>
+  __device__ __forceinline__ void add(int64_t first, const TileShare<T, Side>& tile,
+                                      T factor) const {
+    Pack<T, 2> old[Side / 16][Side / 32] = {};
+    const auto pair = [&](int r, int c) -> Pack<T, 2>& {
+      return *reinterpret_cast<Pack<T, 2>*>(sums + tile.row(r) * pitch + first + tile.column(c));
+    };
+    tile.each([&](int r, int c) {
+      if (c % 2 == 0 && !fresh) old[r][c / 2] = pair(r, c);
+    });
+    tile.each([&](int r, int c) {
+      old[r][c / 2].at[c % 2] += factor * tile.at[r][c];
+      if (c % 2) pair(r, c - 1) = old[r][c / 2];
+    });
+  }
+};
+
 template <class T, int Side>
 struct Tile {
   using Share = TileShare<T, Side>;
@@ -31,14 +56,16 @@ struct Tile {
       return true;
     } else {
       squared = points.template squared_distances<Side>(row, column);
+      const int real_rows = before(rows.count, row), real_columns = before(rows.count, column);
+      const int diagonal = row == column ? 0 : Side;
       bool any_near = false;
       Share::each([&](int r, int c) {
-        const int64_t i = row + Share::row(r), j = column + Share::column(c);
-        const float norms = points.norms[i] + points.norms[j];
-        const bool real = i < rows.count && j < rows.count;
+        const int i = Share::row(r), j = Share::column(c);
+        const float norms = points.norms[row + i] + points.norms[column + j];
+        const bool real = i < real_rows && j < real_columns, same = i + diagonal == j;
         // Both tests fail on what is not finite, which the differences then carry to the result.
-        const bool far = i == j ? norms - norms == 0 : squared.at[r][c] > kNear * norms;
-        squared.at[r][c] = real && !far ? -1 : real && i != j ? squared.at[r][c] : 0;
+        const bool far = same ? norms - norms == 0 : squared.at[r][c] > kNear * norms;
+        squared.at[r][c] = real && !far ? -1 : real && !same ? squared.at[r][c] : 0;
         any_near |= real && !far;
       });
       if (!__syncthreads_or(any_near)) return false;
@@ -54,7 +81,9 @@ struct Tile {
   // Returns the thread's sum of w_i w_j K_ij, and turns the squared distances into w_j pull_ij.
   __device__ __forceinline__ double weigh(const Bandwidths<T>& kernel, Share& pairs) const {
     const T of_x = T(1) / rows.n, of_y = T(-1) / (rows.count - rows.n);
-    const auto weight = [&](int64_t p) { return p < rows.n ? of_x : p < rows.count ? of_y : 0; };
+    const auto weight = [&](int64_t first, int p) {
+      return p < before(rows.n, first) ? of_x : p < before(rows.count, first) ? of_y : 0;
+    };
     constexpr T kLargest = std::numeric_limits<T>::max(), kLog2e = T(1.4426950408889634);
     double total = 0;
 #pragma unroll
@@ -71,25 +100,27 @@ struct Tile {
       for (int a = 0; a < kernel.count; ++a) {
 #pragma unroll
         for (int c = 0; c < kColumns; ++c) {
-          const T term = exp2(u[c] * (kernel.alphas[a] * -kLog2e));
+          const T term = power_of_two(u[c] * (kernel.alphas[a] * -kLog2e));
           value[c] += term;
           slope[c] += term * kernel.alphas[a];
         }
       }
 #pragma unroll
       for (int c = 0; c < kColumns; ++c) {
-        const T column_weight = weight(column + Share::column(c));
+        const T column_weight = weight(column, Share::column(c));
         weighted += value[c] * column_weight;
         factor[c] *= slope[c] * column_weight;
       }
-      total += weighted * weight(row + Share::row(r));
+      total += weighted * weight(row, Share::row(r));
     }
     return total;
   }
 
-  // field[i] += (the sum of row i's pulls) z_i - pulls z, with the pulls split like the points.
-  __device__ __forceinline__ void pull_by_product(Share& pulls, T* field, bool fresh) const {
-    __shared__ float row_sums[4][Side], largest[kTileWarps];
+  // field[i] -= pulls z, with the pulls split like the points. The other part of the field, the sum
+  // of a row's pulls times z_i, is applied once at the end: each warp adds to its line of `sums`.
+  __device__ __forceinline__ void pull_by_product(Share& pulls, Field<T> field,
+                                                  float (&sums)[4][Side]) const {
+    __shared__ float largest[kTileWarps];
     const int warp = threadIdx.x / kWarp;
     float most = 0;
 #pragma unroll
@@ -102,7 +133,7 @@ struct Tile {
         most = max(most, fabs(pulls.at[r][c]));
       }
       for (int flip = 1; flip < 4; flip *= 2) sum += __shfl_xor_sync(kAllLanes, sum, flip);
-      if (threadIdx.x % 4 == 0) row_sums[warp / 2][Share::row(r)] = sum;
+      if (threadIdx.x % 4 == 0) sums[warp / 2][Share::row(r)] += sum;
     }
     for (int flip = 1; flip < kWarp; flip *= 2) {
       most = max(most, __shfl_xor_sync(kAllLanes, most, flip));
@@ -114,99 +145,91 @@ struct Tile {
     const Operand split{dynamic_shared<SplitSquare>(), Side / kSquare};
     Share::each([&](int r, int c) {
       if (r % 2 || c % 4) return;
-      split.from(Share::row(r), Share::column(c)).squares->fill([&](int down, int across) {
-        return pulls.at[r + down][c + across] * scale;
-      });
+      split.from(Share::row(r), Share::column(c))
+          .squares->fill(Hand::left, [&](int down, int across) {
+            return pulls.at[r + down][c + across] * scale;
+          });
     });
     __syncthreads();
     for (int64_t k = 0; k + Share::first_column() < rows.width; k += Side) {
-      const Share sums =
-          tile_product<Side>(split, points.by_column.from(k, column), Side / kSquare);
-      add_to_field(field, fresh, k, [&](int r, int c, T own) {
-        const int i = Share::row(r);
-        const float sum = (row_sums[0][i] + row_sums[1][i]) + (row_sums[2][i] + row_sums[3][i]);
-        return sum * (own - points.centre[k + Share::column(c)]) - sums.at[r][c] * unit;
-      });
+      const Operand columns = points.by_column.from(k, column);
+      field.add(k, tile_product<Side>(split, columns, Side / kSquare), -unit);
     }
   }
 
   // field[i] += the sum over j of pull_ij (z_i - z_j).
-  __device__ __forceinline__ void pull_by_differences(const Share& pulls, T* field,
-                                                      bool fresh) const {
+  __device__ __forceinline__ void pull_by_differences(const Share& pulls, Field<T> field) const {
     T *by_column = dynamic_shared<T>(), *stage = by_column + Side * kPullPitch;
     Share::each([&](int r, int c) {
       by_column[Share::column(c) * kPullPitch + Share::row(r)] = pulls.at[r][c];
     });
     for (int64_t k = 0; k < rows.width; k += Side) {
+      // Columns past the width repeat the last one, and nobody reads their sums.
+      const auto clamped = [&](int offset) { return k + min(offset, before(rows.width - 1, k)); };
+      const bool active = k + Share::first_column() < rows.width;
       Share own, sums = {};
-      Share::each(
-          [&](int r, int c) { own.at[r][c] = value(row + Share::row(r), k + Share::column(c)); });
-      for (int j = 0; j < Side && column + j < rows.count; j += kStaged) {
-#pragma unroll 8
-        for (int e = threadIdx.x; e < kStaged * Side; e += kTileThreads) {
-          stage[e / Side * kStagePitch + e % Side] = value(column + j + e / Side, k + e % Side);
+      Share::each([&](int r, int c) {
+        own.at[r][c] = __ldg(start(Share::row(r)) + clamped(Share::column(c)));
+      });
+      for (int j = 0; j < before(rows.count, column); j += kStaged) {
+        const int offset = threadIdx.x % Side;
+#pragma unroll
+        for (int e = 0; e < kStaged; e += kTileThreads / Side) {
+          const int line = e + threadIdx.x / Side;
+          stage[line * kStagePitch + offset] = __ldg(start(Side + j + line) + clamped(offset));
         }
-        combine<kPullPitch>(by_column + j * kPullPitch, stage, [&](int r, int c, T pull, T other) {
-          sums.at[r][c] += pull * (own.at[r][c] - other);
-        });
+        combine<kPullPitch>(
+            by_column + j * kPullPitch, stage, active ? kStaged : 0,
+            [&](int r, int c, T pull, T other) { sums.at[r][c] += pull * (own.at[r][c] - other); });
       }
-      add_to_field(field, fresh, k, [&](int r, int c, T) { return sums.at[r][c]; });
+      if (active) field.add(k, sums, 1);
     }
   }
 
  private:
-  __device__ __forceinline__ T value(int64_t point, int64_t k) const {
-    return point < rows.count && k < rows.width ? rows[point][k] : 0;
+  // How many of the Side positions from `first` lie before `end`.
+  __device__ static int before(int64_t end, int64_t first) {
+    return int(min(end - first, int64_t(Side)));
   }
 
-  // For each staged line, calls body(r, c, a[line][the thread's row r], b[line][its column c]).
+  // Where the tile's rows, and then its columns, start; differences() fills it in.
+  __device__ static const T*& start(int point) {
+    __shared__ const T* starts[2 * Side];
+    return starts[point];
+  }
+
+  // For each of `lines` lines, calls body(r, c, a[line][the thread's row r], b[line][its column
+  // c]).
   template <int PitchOfA, class Body>
-  __device__ __forceinline__ static void combine(const T* a, const T* b, Body body) {
+  __device__ __forceinline__ static void combine(const T* a, const T* b, int lines, Body body) {
     __syncthreads();
 #pragma unroll 4
-    for (int line = 0; line < kStaged; ++line, a += PitchOfA, b += kStagePitch) {
+    for (int line = 0; line < lines; ++line, a += PitchOfA, b += kStagePitch) {
       Share::each([&](int r, int c) { body(r, c, a[Share::row(r)], b[Share::column(c)]); });
     }
     __syncthreads();
   }
 
+  // Points past the end repeat the last one, and have no weight.
   __device__ __forceinline__ Share differences() const {
-    T *of_rows = dynamic_shared<T>(), *of_columns = of_rows + kStaged * kStagePitch;
+    if (const int p = threadIdx.x; p < 2 * Side) {
+      start(p) = rows[min((p < Side ? row : column) + p % Side, rows.count - 1)];
+    }
+    __syncthreads();
+    T* stage = dynamic_shared<T>();  // the rows' lines, then the columns'
     Share sums = {};
-    for (int64_t k = 0; k < rows.width; k += kStaged) {
-#pragma unroll 4
-      for (int e = threadIdx.x; e < kStaged * Side; e += kTileThreads) {
-        const int point = e / kStaged, line = e % kStaged;
-        of_rows[line * kStagePitch + point] = value(row + point, k + line);
-        of_columns[line * kStagePitch + point] = value(column + point, k + line);
+    for (int64_t first = 0; first < rows.width; first += kStaged) {
+      const int lines = min(before(rows.width, first), int(kStaged));
+      const int64_t k = first + min(int(threadIdx.x % kStaged), lines - 1);
+#pragma unroll
+      for (int e = 0; e < 2 * Side; e += kTileThreads / kStaged) {
+        const int line = e / Side * kStaged + threadIdx.x % kStaged, p = threadIdx.x / kStaged;
+        stage[line * kStagePitch + e % Side + p] = __ldg(start(e + p) + k);
       }
-      combine<kStagePitch>(of_rows, of_columns,
+      combine<kStagePitch>(stage, stage + kStaged * kStagePitch, lines,
                            [&](int r, int c, T a, T b) { sums.at[r][c] += (a - b) * (a - b); });
     }
     return sums;
-  }
-
-  // Both forms give an element of the field to the same thread, so no barrier guards it.
-  template <class Change>
-  __device__ __forceinline__ void add_to_field(T* field, bool fresh, int64_t first,
-                                               Change change) const {
-#pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      const int64_t i = row + Share::row(r);
-      if (i >= rows.count) continue;
-      const T* own = rows[i] + first;
-      T *to = field + i * rows.width + first, sums[kColumns];
-      const auto inside = [&](int c) { return first + Share::column(c) < rows.width; };
-#pragma unroll
-      for (int c = 0; c < kColumns; ++c) {
-        const int k = Share::column(c);
-        if (inside(c)) sums[c] = (fresh ? 0 : to[k]) + change(r, c, own[k]);
-      }
-#pragma unroll
-      for (int c = 0; c < kColumns; ++c) {
-        if (inside(c)) to[Share::column(c)] = sums[c];
-      }
-    }
   }
 };
 

@@ -104,6 +104,7 @@ T __ldg(const T* from) {
   return *from;
 }
 inline int __popc(unsigned x) { return std::popcount(x); }
+inline int __popcll(unsigned long long x) { return std::popcount(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline float __fmul_rn(float a, float b) { return a * b; }
@@ -135,6 +136,8 @@ inline BFloat16 to_bfloat16(float x) {
   const uint32_t bits = __float_as_uint(x);
   return {uint16_t(x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
 }
+
+inline float power_of_two(float x) { return x < -126 ? 0 : std::exp2(x); }
 
 void tensor_product(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
 
