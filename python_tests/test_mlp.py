@@ -39,6 +39,17 @@ def test_matches_the_reference(device, dtype, shape):
     check(*sample(*shape, device, dtype))
 
 
+@both_dtypes
+@pytest.mark.parametrize("shape", [(259, 128, 70, 3), (2101, 300, 64, 2)])
+def test_few_active_units_give_the_same_gradients(device, dtype, shape):
+    x, w1, b1, w2 = sample(*shape, device, dtype)
+    b1 = b1 - round(shape[1] ** 0.5)  # a sixth of the units stay active
+    b1[0], b1[1] = 1000, -1000
+    check(x, w1, b1, w2)
+    expected = with_gradients(lambda w, b: (x.double() @ w + b).relu(), w1.double(), b1.double())
+    assert_near(with_gradients(partial(linear, x, relu=True), w1, b1), expected)
+
+
 @given(st.integers(1, 110), st.integers(1, 20), st.integers(1, 140), st.integers(1, 20))
 def test_random_shapes(device, n, d, h, c):
     check(*sample(n, d, h, c, device))
@@ -106,9 +117,10 @@ def test_nan_passes_the_relu(device):
     assert mlp(x, *weights).isnan().any(1).tolist() == [False, True, False]
 
 
+@pytest.mark.parametrize("width", [30, 128])
 @pytest.mark.parametrize("rows", [301, 4200])
-def test_bits_do_not_depend_on_threads(real_device, rows):
-    x, *weights = map(torch.randn_like, sample(rows, 30, 200, 5, real_device))
+def test_bits_do_not_depend_on_threads(real_device, rows, width):
+    x, *weights = map(torch.randn_like, sample(rows, width, 200, 5, real_device))
     assert_same_bits_on_any_threads(
         lambda: (
             with_gradients(partial(mlp, x), *weights),

@@ -8,7 +8,7 @@
 #include <bit>
 
 #include "common/shape.h"
-#include "mlp/panels.h"
+#include "mlp/sparse_band.h"
 
 namespace cgl::CGL_BACKEND {
 
@@ -55,13 +55,30 @@ void for_bands(int threads, const Input<T>& x, const T* w, int64_t h, Body body)
   }
 }
 
+// The share of non-zeros in a few evenly spaced rows; at(row, column) gives a vector of one.
+template <class T, class At>
+double sampled_density(int64_t rows, int64_t width, At at) {
+  const int64_t taken = std::min<int64_t>(rows, 32);
+  Vec<T> found{};
+  for (int64_t i = 0; i < taken; ++i) {
+    for (int64_t column = 0; column < width; column += kLanes<T>) {
+      found += at(rows * i / taken, column) != 0 ? splat(T(1)) : Vec<T>{};
+    }
+  }
+  return sum(found) / std::max<double>(taken * width, 1);
+}
+
 // Sums a [d + extra, h] matrix over the rows of x. For each band and panel,
 //   fill(panel, first row, rows, band [rows, kPanel], extra sums [extra, kPanel], is first)
-// writes a band and returns what it will read next, and x.T @ band is added to the first d rows.
-// Then finish(row, column, vector) gets every vector of the total.
+// writes a band, with about this density of non-zeros, and returns what it will read next, and
+// x.T @ band is added to the first d rows. Then finish(row, column, vector) gets the total.
 template <class T, class Fill, class Finish>
-void sum_bands(int threads, const Input<T>& x, int64_t extra, int64_t h, Fill fill, Finish finish) {
-  const int64_t panels = ceil_div(h, kPanel<T>), height = x.width + extra;
+void sum_bands(int threads, const Input<T>& x, int64_t extra, int64_t h, double density, Fill fill,
+               Finish finish) {
+  const bool sparse = x.rows >= 4 * kSparseRows && worth_skipping<T>(density, x.width);
+  const int64_t size = sparse ? kSparseRows : kBandRows, d = x.width;
+  const int64_t padded = sparse ? round_up(d, kStrip<T>) : d, height = padded + extra;
+  const int64_t panels = ceil_div(h, kPanel<T>);
   const int64_t chunks =
       std::bit_floor(uint64_t(std::clamp<int64_t>(x.rows / kLeastChunkRows, 1, kMostChunks)));
   // A chunk's panels are only split when threads would idle: each group reads the rows again.
@@ -77,25 +94,34 @@ void sum_bands(int threads, const Input<T>& x, int64_t extra, int64_t h, Fill fi
       const int64_t begin = x.rows * chunk / chunks, end = x.rows * (chunk + 1) / chunks;
       const int64_t low = panels * group / groups, high = panels * (group + 1) / groups;
       // An empty input has one empty band, which zeroes the sums.
-      for (int64_t first = begin; first < std::max<int64_t>(end, 1); first += kBandRows) {
-        const int64_t rows = std::min(kBandRows, end - first);
+      for (int64_t first = begin; first < std::max<int64_t>(end, 1); first += size) {
+        const int64_t rows = std::min(size, end - first);
+        const bool fresh = first == begin;
         for (int64_t p = low; p < high; ++p) {
           T* const sums = partials.at(p, chunk * height);
-          const Upcoming wanted =
-              fill(p, first, rows, band, sums + x.width * kPanel<T>, first == begin);
-          add_product<T>({x.row(first), 1, x.width}, x.width, band, rows, sums, first == begin,
-                         {x.share(first + rows, kBandRows, p - low, high - low), wanted});
+          const Ahead next{fill(p, first, rows, band, sums + padded * kPanel<T>, fresh),
+                           x.share(first + rows, size, p - low, high - low)};
+          sparse ? add_sparse_product(x.row(first), rows, d, band, sums, fresh, next)
+                 : add_product<T>({x.row(first), 1, d}, d, band, rows, sums, fresh, next);
         }
       }
     }
 #pragma omp for nowait
-    for (int64_t row = 0; row < height; ++row) {
-      for (int64_t column = 0; column < h; column += kLanes<T>) {
-        Vec<T> total{};
-        for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-          total += load(&partials.element(chunk * height + row, column));
+    for (int64_t p = 0; p < panels; ++p) {
+      T* const total = partials.at(p);
+      for (int64_t chunk = 1; chunk < chunks; ++chunk) {
+        const T* const part = partials.at(p, chunk * height);
+        for (int64_t i = 0; i < height * kPanel<T>; ++i) total[i] += part[i];
+      }
+      for (int64_t column = 0; column < kPanel<T>; column += kLanes<T>) {
+        for (int64_t row = 0; row < d + extra; ++row) {
+          Vec<T> v = load(total + (row < d ? row : row - d + padded) * kPanel<T> + column);
+          if (sparse && row < d) {
+            const T* const from = total + transposed_place<T>(row, column);
+            for (int lane = 0; lane < kLanes<T>; ++lane) v[lane] = from[lane * kStrip<T>];
+          }
+          finish(row, p * kPanel<T> + column, v);
         }
-        finish(row, column, total);
       }
     }
   }

@@ -149,15 +149,18 @@ void mlp_backward(const Context& ctx, const Tensor& x, const Tensor& w2, const T
       add_product<T>({&one, 0, 0}, 1, band, rows, sums, fresh);
       add_product<T>({above + first * c, 1, c}, c, kept.at(p, first), rows, sums + kPanel<T>,
                      fresh);
-      const int64_t next = std::min(kBandRows, in.rows - first - rows);
+      const int64_t next = std::min(rows, in.rows - first - rows);
       return Upcoming{gates.at(p, first + rows), next * kPanel<T> * int64_t(sizeof(T))};
     };
-    sum_bands(in.threads(ctx, h), in, 1 + c, h, fill, [&](int64_t row, int64_t column, Vec<T> v) {
+    const double density = sampled_density<T>(
+        in.rows, h, [&](int64_t row, int64_t column) { return load(&gates.element(row, column)); });
+    const auto finish = [&](int64_t row, int64_t column, Vec<T> v) {
       if (row <= d) return store_inside(row < d ? first_out + row * h : bias_out, column, h, v);
       for (int lane = 0; lane < lanes_inside<T>(column, h); ++lane) {
         second_out[(column + lane) * c + row - d - 1] = v[lane];
       }
-    });
+    };
+    sum_bands(in.threads(ctx, h), in, 1 + c, h, density, fill, finish);
   });
 }
 
@@ -185,11 +188,14 @@ void linear_backward(const Context& ctx, const Tensor& x, const Tensor& upstream
     shaped<T>(upstream, "upstream", {in.rows, h});
     const Input<T> above(upstream);
     T* const result = shaped<T>(out, "out", {in.width, h});
+    const double density = sampled_density<T>(in.rows, h, [&](int64_t row, int64_t column) {
+      return load_inside(above.row(row), column, h);
+    });
     sum_bands(
-        in.threads(ctx, h), in, 0, h,
+        in.threads(ctx, h), in, 0, h, density,
         [&](int64_t p, int64_t first, int64_t rows, T* band, T*, bool) {
           pack_panel(above.row(first), rows, h, p, band);
-          return above.share(first + rows, kBandRows, p, ceil_div(h, kPanel<T>));
+          return above.share(first + rows, rows, p, ceil_div(h, kPanel<T>));
         },
         [&](int64_t row, int64_t column, Vec<T> v) {
           store_inside(result + row * h, column, h, v);

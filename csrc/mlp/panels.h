@@ -45,14 +45,19 @@ CGL_INLINE int lanes_inside(int64_t column, int64_t width) {
   return int(std::clamp<int64_t>(width - column, 0, kLanes<T>));
 }
 
+// The vector at `column` of a row of `width`, with zeros past its end.
+template <class T>
+CGL_INLINE Vec<T> load_inside(const T* row, int64_t column, int64_t width) {
+  const int count = lanes_inside<T>(column, width);
+  return count ? load(row + column, count) : Vec<T>{};
+}
+
 // Copies one panel of a row-major [rows, width] matrix.
 template <class T>
 void pack_panel(const T* matrix, int64_t rows, int64_t width, int64_t panel, T* to) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int v = 0; v < kTileVectors; ++v, to += kLanes<T>) {
-      const int64_t column = panel * kPanel<T> + v * kLanes<T>;
-      const int count = lanes_inside<T>(column, width);
-      store(to, count ? load(matrix + row * width + column, count) : Vec<T>{});
+      store(to, load_inside(matrix + row * width, panel * kPanel<T> + v * kLanes<T>, width));
     }
   }
 }
@@ -88,9 +93,15 @@ struct Left {
 struct Upcoming {
   const void* data = nullptr;
   int64_t bytes = 0;
+};
 
-  // Starts to fetch the next of `parts` equal parts.
-  CGL_INLINE void fetch(int64_t parts) {
+// What a product fetches, a little before each of its tiles, so that it hides the wait.
+using Ahead = std::array<Upcoming, 2>;
+
+// Starts to fetch the next of `parts` equal parts.
+CGL_INLINE void fetch(Ahead& ahead, int64_t parts) {
+  for (auto& [data, bytes] : ahead) {
+    if (bytes == 0) continue;
     const char* next = static_cast<const char*>(data);
     for (int64_t part = ceil_div(bytes, parts); part > 0 && bytes >= 64; part -= 64) {
       __builtin_prefetch(next, 0, 2);
@@ -98,19 +109,14 @@ struct Upcoming {
     }
     data = next;
   }
-};
-
-// What a product fetches, a little before each of its tiles, so that it hides the wait.
-using Ahead = std::array<Upcoming, 2>;
+}
 
 // Calls finish(i, column, vector) with each vector of left [rows, depth] @ panel [depth, kPanel].
 template <class T, class Finish>
 void multiply_panel(Left<T> left, int64_t rows, const T* panel, int64_t depth, Ahead next,
                     Finish finish) {
   for_groups<kTileRows>(rows, [&]<int Rows>(int64_t first) {
-    for (Upcoming& memory : next) {
-      if (memory.bytes) memory.fetch(ceil_div(rows - first, kTileRows));
-    }
+    fetch(next, ceil_div(rows - first, kTileRows));
     Vec<T> sums[Rows][kTileVectors] = {};
     gemm_tile<T>(sums, left.data + first * left.row, left.row, left.step, panel, kPanel<T>, depth);
 #pragma GCC unroll 8
