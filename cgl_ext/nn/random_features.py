@@ -10,17 +10,17 @@ from torch import Tensor, nn
 
 from cgl_ext.nn.backbone import Architecture, Backbone, Outputs
 from cgl_ext.nn.conv import Dense
-from cgl_ext.nn.features import Csr, Features
+from cgl_ext.nn.features import Features
 from cgl_ext.nn.field import Cut, Field, View, whole
 from cgl_ext.nn.scaling import ColumnScaler
 from cgl_ext.ops.aggregate import gcn_aggregate
 from cgl_ext.ops.sparse_matmul import SparseRows, sparse_matmul
 
 FOLD = 16384  # columns this far apart share a row of the projection, which bounds its size
-PANEL = 128  # hidden units that are propagated at once
+PANEL = 128  # hidden units that are propagated at once over a large field
 FIELD_SLAB = 2**26  # hidden values that come from one receptive field of sparse features
 SLAB = 2**21  # hidden values that are handed on at once
-CONSTANT = 0.25  # the constant input, against the length of a typical row
+CONSTANT = 0.5  # the constant input, against the length of a typical row
 
 Views = tuple[Sequence[View], Sequence[View]]
 
@@ -47,9 +47,9 @@ class RandomFeatures(Backbone):
         super().__init__()
         self.width, self.hops = width, hops
         self.scaler = ColumnScaler(shape.features)
-        self.output = Dense(width, shape.classes, False)
         self.register_buffer("seed", torch.randint(2**62, ()))
         self.register_buffer("constant", torch.ones(()))
+        self.output = Dense(width, shape.classes, False)  # last: its draws depend on the classes
         self._drawn: tuple[object, Tensor] | None = None
 
     def output_layer(self) -> nn.Module:
@@ -101,13 +101,14 @@ class RandomFeatures(Backbone):
         """Projects first, as propagation would fill the rows in."""
         for nodes in view.rows.split(max(1, FIELD_SLAB // self.width)):
             field = self._field(view._replace(rows=nodes))
-            raw: Csr = view.features.sparse(field.inputs[0].feature_ids())
+            raw = view.features.sparse(field.inputs[0].feature_ids())
             common, added = self.scaler.sparse(raw)
             x = SparseRows(raw.offsets, raw.columns % FOLD, added, min(raw.width, FOLD))
             shift = self._project(common[None]) if common.any() else None
             u = added.new_empty(len(nodes), self.width)
-            for start in range(0, self.width, PANEL):
-                units = slice(start, start + PANEL)
+            step = self.width if len(raw) <= rows else PANEL
+            for start in range(0, self.width, step):
+                units = slice(start, start + step)
                 panel = sparse_matmul(x, self.projection()[1:, units])
                 u[:, units] = _propagate(panel if shift is None else panel + shift[:, units], field)
             yield from u.split(rows)

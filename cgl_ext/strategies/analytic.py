@@ -14,6 +14,9 @@ from cgl_ext.strategies.task import Task
 
 SETTLED = 256  # nodes that it takes to know the columns' scales
 CALIBRATION = 512  # labels of a task that are left out in turn, to fit the temperature
+# The inverse temperatures to choose from. A saved state has a loss for each.
+SHARPNESS = [2 ** (step / 8) for step in range(-16, 81)]
+USUAL_SHARPNESS = 8.0  # the centre of a log-normal prior, which decides while labels are few
 
 
 @dataclass
@@ -39,47 +42,52 @@ class Analytic(Strategy):
     @torch.no_grad()
     def after_task(self, model: Backbone, task: Task) -> None:
         assert isinstance(model, RandomFeatures)
-        examples, classes = task.examples, task.task_classes.shape[1]
+        examples = task.examples
         if "sums" in self.state:
             model.scaler.measure(task.store, task.previous_graph.num_nodes)
-            sums = Sums(**self.state["sums"])
         else:
             # Sums would fix the scales for good, so until these are known each task starts over.
             examples = examples if self.memory is None else self.memory + examples
             self.state.clear()
             model.rescale(task.store)
-            if task.graph.num_nodes < SETTLED:
-                self.remember(examples)
-                return self._fit_few(model, task, examples)
-            sums = Sums.zeros(self.width, task.store.device)
-        sums.grow(classes)
-        chosen = evenly(len(examples), CALIBRATION, task.store.device)
-        start, kept = 0, []
+        if "losses" in self.state:  # they were taken among fewer classes, so they now count less
+            self.state["losses"] *= task.num_old_classes / task.task_classes.shape[1]
+        fit = self._fit_anew if task.graph.num_nodes < SETTLED else self._fit_on_sums
+        model.output.weight.copy_(fit(model, task, examples))
+
+    def _fit_on_sums(self, model: RandomFeatures, task: Task, examples: Examples) -> Tensor:
+        device, stored = task.store.device, self.state.get("sums")
+        sums = Sums(**stored) if stored else Sums.zeros(self.width, device)
+        chosen = evenly(len(examples), CALIBRATION, device)
+        start, sample = 0, []
         for z in model.slabs(task.view(examples.nodes)):
             end = start + len(z)
             sums.add(z.double(), examples.labels[start:end])
-            kept.append(z[chosen[(start <= chosen) & (chosen < end)] - start])
+            sample.append(z[chosen[(start <= chosen) & (chosen < end)] - start])
             start = end
         self.state["sums"] = vars(sums)
-        model.output.weight.copy_(
-            self._solve(sums, torch.cat(kept).double(), examples.labels[chosen])
-        )
+        return self._solve(sums, torch.cat(sample).double(), examples.labels[chosen], len(examples))
 
-    def _fit_few(self, model: RandomFeatures, task: Task, examples: Examples) -> None:
+    def _fit_anew(self, model: RandomFeatures, task: Task, examples: Examples) -> Tensor:
+        """The same regression, in the span of its few rows."""
+        self.remember(examples)
         z = torch.cat([*model.slabs(task.view(examples.nodes))]).double()
         basis, coordinates = torch.linalg.qr(z.T)
         sums = Sums.zeros(len(coordinates), z.device)
-        sums.grow(task.task_classes.shape[1])
         sums.add(coordinates.T, examples.labels)
-        model.output.weight.copy_(basis @ self._solve(sums, coordinates.T, examples.labels))
+        return basis @ self._solve(sums, coordinates.T, examples.labels, len(examples))
 
-    def _solve(self, sums: Sums, z: Tensor, labels: Tensor) -> Tensor:
+    def _solve(self, sums: Sums, z: Tensor, labels: Tensor, added: int) -> Tensor:
+        """The weights over the temperature, given a sample `z` of the `added` newest rows.
+
+        The temperature minimises the log loss of all labels so far, each left out of its own fit.
+        """
         fit = Ridge(sums, self.ridge)
         usable = sums.counts[labels] > 1
-        z, labels = z[usable], labels[usable]
-        scores = fit.left_out(z, labels)
-        grid = torch.logspace(0, 6, 49, base=2, dtype=z.dtype, device=z.device)
-        own = scores.gather(1, labels[:, None])
-        loss = ((scores - own) * grid[:, None, None]).logsumexp(2).sum(1) + grid / 8 - grid.log()
-        self.state["ridge"] = fit.ridge
-        return fit.weight * grid[loss.argmin()]
+        scores = fit.left_out(z[usable], labels[usable])
+        scores -= scores.gather(1, labels[usable, None])
+        losses = torch.stack([(scores * value).logsumexp(1).sum() for value in SHARPNESS])
+        losses = self.state.get("losses", 0) + losses * (added / len(z))
+        self.state.update(losses=losses, ridge=fit.ridge)
+        prior = (losses.new_tensor(SHARPNESS) / USUAL_SHARPNESS).log().square() / 2
+        return fit.weight * SHARPNESS[int((losses + prior).argmin())]

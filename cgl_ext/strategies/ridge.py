@@ -13,6 +13,7 @@ from cgl_ext.nn.backbone import padded
 
 PANEL = 128  # rows of Z'Z that are stored together, from their diagonal on
 STEP = 4.0  # between the ridges that are tried
+CAUTION = 2.0  # on the likeliest ridge: shrinkage costs the squared error more than the argmax
 LEAST_RIDGE, MOST_RIDGE = 1e-7, 1.0  # relative to trace(Z'Z)
 
 
@@ -30,16 +31,16 @@ class Sums:
         gram = [counts.new_zeros(min(PANEL, rest), rest) for rest in range(width, 0, -PANEL)]
         return Sums(gram, counts.new_zeros(width, 0), counts)
 
-    def grow(self, classes: int) -> None:
-        self.totals, self.counts = padded(self.totals, classes), padded(self.counts, classes)
-
     def add(self, z: Tensor, labels: Tensor) -> None:
+        """Add float64 rows, whose labels are columns of Y, new ones too."""
+        classes = max(len(self.counts), int(labels.max()) + 1)
+        self.totals, self.counts = padded(self.totals, classes), padded(self.counts, classes)
         for panel in self.gram:
             rest = z[:, -panel.shape[1] :]
             panel.addmm_(rest[:, : len(panel)].T, rest)
         present, place = labels.unique(return_inverse=True)
         self.totals[:, present] += z.T @ torch.nn.functional.one_hot(place).to(z)
-        self.counts += torch.bincount(labels, minlength=len(self.counts))
+        self.counts += torch.bincount(labels, minlength=classes)
 
 
 class Ridge:
@@ -62,7 +63,7 @@ class Ridge:
         self._upper.addmm_(self.means * (self.share - self.counts), self.means.T)
         self._diagonal = self._upper.diagonal().clone()
 
-        self.ridge = self._likeliest() if ridge is None else ridge
+        self.ridge = CAUTION * self._likeliest() if ridge is None else ridge
         self._factor = self._factorize(self.ridge)
         self._white_means = self._whiten(self._factor, self.means)
         self.weight = torch.linalg.solve_triangular(
@@ -109,7 +110,7 @@ class Ridge:
             volume = (factor.diagonal().square() / (ridge(steps) * self._trace)).log().sum()
             return self.rows * math.log(max(self.rows - explained, 1e-300)) + float(volume)
 
-        best = 0
+        best = -1  # where it usually ends
         while (better := min(best, best - 1, best + 1, key=cost)) != best:
             best = better
         below, above = cost(best - 1) - cost(best), cost(best + 1) - cost(best)
