@@ -7,6 +7,7 @@ import scipy.sparse
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.functional import normalize
 
 from cgl_ext import Learner
 from cgl_ext.data import Protocol, cut_tasks, load_dataset
@@ -64,10 +65,11 @@ def dense_hidden(model, x, edges, directed):
     scale = adjacency.sum(1).rsqrt()
     a = scale[:, None] * adjacency * scale
     x = model.scaler(x.to(model.constant)).double().cpu()
-    h = (x + a @ x + a @ a @ x) / 3
     p = random_features.normal_matrix(int(model.seed), 1 + x.shape[1], model.width).double()
-    u = float(model.constant) * p[0] + h @ p[1:]
-    return (u / u.norm(dim=1, keepdim=True)).relu()
+    constant = float(model.constant) * p[0]
+    near = (constant + (x + a @ x + a @ a @ x) / 3 @ p[1:])[:, : WIDTH * 3 // 4]
+    far = (constant / 2 + a @ a @ x @ p[1:])[:, WIDTH * 3 // 4 :]
+    return torch.cat([normalize(near) * 0.75**0.5, normalize(far) * 0.5], dim=1).relu()
 
 
 def dense_ridge(z, y, penalty, share=None):
@@ -219,7 +221,7 @@ def test_scaling_of_each_kind_of_column(form):
 @pytest.mark.parametrize("features", [1, 30])
 def test_a_rows_magnitude_is_visible(features):
     y = torch.randint(2, (1500,))
-    x = torch.nn.functional.normalize(torch.randn(1500, features)) * (1 + y[:, None])
+    x = normalize(torch.randn(1500, features)) * (1 + y[:, None])
     model = feed(learner(512), x, y, [slice(1000)])
     assert accuracy(model, x[1000:], y[1000:]) > 0.95
 

@@ -1,6 +1,7 @@
 """A linear classifier on fixed random features of propagated rows."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from statistics import NormalDist
 
@@ -37,8 +38,12 @@ def normal_matrix(seed: int, height: int, width: int) -> Tensor:
 
 
 class RandomFeatures(Backbone):
-    """ReLU(u / |u|), where u is a fixed random projection of the mean of X, ÂX, Â²X, ... and of
-    one constant input. The constant keeps a row's magnitude visible after the division."""
+    """Two groups of units ReLU(u / |u|), where u is a fixed random projection of a propagated row
+    and of one constant input, which keeps the row's magnitude visible after the division.
+
+    Three quarters of the units read the mean of X, ÂX, Â²X, ... and the rest its last term alone,
+    so the classifier can weigh a node's own features against its neighbourhood's.
+    """
 
     seed: Tensor
     constant: Tensor
@@ -46,6 +51,7 @@ class RandomFeatures(Backbone):
     def __init__(self, shape: Architecture, width: int, hops: int) -> None:
         super().__init__()
         self.width, self.hops = width, hops
+        self.near = width - width // 4  # the units that read the mean
         self.scaler = ColumnScaler(shape.features)
         self.register_buffer("seed", torch.randint(2**62, ()))
         self.register_buffer("constant", torch.ones(()))
@@ -83,10 +89,14 @@ class RandomFeatures(Backbone):
     def slabs(self, view: View) -> Iterator[Tensor]:
         """The hidden rows of the view's nodes, in order, a bounded number at a time."""
         offset = self.constant * self.projection()[0]
+        offset[self.near :] /= 2  # propagation shortens rows
         project = self._project_sparse if view.features.is_sparse else self._project_dense
         for u in project(view, max(1, SLAB // self.width)):
-            length = torch.linalg.vector_norm(u.add_(offset), dim=1, keepdim=True)
-            yield u.relu_().div_(length.clamp_(min=torch.finfo(u.dtype).tiny))
+            for group in u.add_(offset).tensor_split([self.near], dim=1):
+                length = torch.linalg.vector_norm(group, dim=1, keepdim=True)
+                share = math.sqrt(group.shape[1] / self.width)
+                group.relu_().mul_(share / length.clamp_(min=torch.finfo(u.dtype).tiny))
+            yield u
 
     def _project_dense(self, view: View, rows: int) -> Iterator[Tensor]:
         """Propagates first, as dense rows are seldom wider than the hidden layer."""
@@ -94,41 +104,46 @@ class RandomFeatures(Backbone):
         x = field.dense()
         for part in x.split(max(1, SLAB // x.shape[1])):
             part.copy_(self.scaler(part))
-        for h in _propagate(x, field).split(rows):
-            yield self._project(h)
+        near, far = self.projection()[1:].tensor_split([self.near], dim=1)
+        for mean, last in zip(*(h.split(rows) for h in _propagate(x, field)), strict=True):
+            yield torch.cat([_folded_product(mean, near), _folded_product(last, far)], dim=1)
 
     def _project_sparse(self, view: View, rows: int) -> Iterator[Tensor]:
         """Projects first, as propagation would fill the rows in."""
+        weight = self.projection()[1:]
+        near = torch.arange(self.width, device=weight.device) < self.near
         for nodes in view.rows.split(max(1, FIELD_SLAB // self.width)):
             field = self._field(view._replace(rows=nodes))
             raw = view.features.sparse(field.inputs[0].feature_ids())
             common, added = self.scaler.sparse(raw)
             x = SparseRows(raw.offsets, raw.columns % FOLD, added, min(raw.width, FOLD))
-            shift = self._project(common[None]) if common.any() else None
+            shift = _folded_product(common[None], weight) if common.any() else None
             u = added.new_empty(len(nodes), self.width)
             step = self.width if len(raw) <= rows else PANEL
             for start in range(0, self.width, step):
                 units = slice(start, start + step)
-                panel = sparse_matmul(x, self.projection()[1:, units])
-                u[:, units] = _propagate(panel if shift is None else panel + shift[:, units], field)
+                panel = sparse_matmul(x, weight[:, units])
+                if shift is not None:
+                    panel += shift[:, units]
+                u[:, units] = torch.where(near[units], *_propagate(panel, field))
             yield from u.split(rows)
-
-    def _project(self, h: Tensor) -> Tensor:
-        weight = self.projection()[1:]
-        first, *others = h.split(FOLD, dim=1)
-        u = first @ weight
-        for part in others:
-            u.addmm_(part, weight[: part.shape[1]])
-        return u
 
     def _field(self, view: View) -> Field:
         return Field([view], [], self.hops, False, whole)
 
 
-def _propagate(x: Tensor, field: Field) -> Tensor:
-    """The mean of X, ÂX, Â²X, ... for the field's rows, with which every layer's sources begin."""
-    total = x[: field.head_rows].clone()
+def _folded_product(h: Tensor, weight: Tensor) -> Tensor:
+    first, *others = h.split(FOLD, dim=1)
+    u = first @ weight
+    for part in others:
+        u.addmm_(part, weight[: part.shape[1]])
+    return u
+
+
+def _propagate(x: Tensor, field: Field) -> tuple[Tensor, Tensor]:
+    """The mean of X, ÂX, Â²X, ... and its last term, for the field's rows."""
+    total = x[: field.head_rows].clone()  # every layer's sources begin with those rows
     for block in field.blocks:
         x = gcn_aggregate(x, block)
         total += x[: field.head_rows]
-    return total.div_(len(field.blocks) + 1)
+    return total.div_(len(field.blocks) + 1), x
