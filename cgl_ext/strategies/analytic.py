@@ -51,7 +51,7 @@ class Analytic(Strategy):
             self.state.clear()
             model.rescale(task.store)
         if "losses" in self.state:  # they were taken among fewer classes, so they now count less
-            self.state["losses"] *= task.num_old_classes / task.task_classes.shape[1]
+            self.state["losses"] *= (task.num_old_classes / task.task_classes.shape[1]) ** 2
         fit = self._fit_anew if task.graph.num_nodes < SETTLED else self._fit_on_sums
         model.output.weight.copy_(fit(model, task, examples))
 
