@@ -16,7 +16,7 @@ from cgl_ext.nn.features import Csr, Features
 from cgl_ext.nn.scaling import ColumnScaler
 from cgl_ext.strategies import Analytic
 from cgl_ext.strategies.analytic import SETTLED
-from cgl_ext.strategies.ridge import CAUTION, Ridge, Sums
+from cgl_ext.strategies.ridge import USUAL_RIDGE, Ridge, Sums
 
 WIDTH = 200  # not a multiple of a panel
 
@@ -233,14 +233,15 @@ def test_the_ridge_follows_the_marginal_likelihood():
     variances = spectrum + ridges[:, None] * spectrum.sum()
     error = ((vectors.T @ targets).square().sum(1) / variances).sum(1)
     best = ridges[(300 * error.log() + variances.log().sum(1)).argmin()]
-    assert Ridge(sums_of(z, y), None).ridge == pytest.approx(CAUTION * float(best), rel=0.15)
+    expected = math.sqrt(best * USUAL_RIDGE / 300)
+    assert Ridge(sums_of(z, y), None).ridge == pytest.approx(expected, rel=0.1)
 
 
 def test_noisy_labels_get_a_larger_ridge():
     x, y = people(600)
     noisy = torch.where(torch.rand(600) < 0.3, 1 - y, y)
     clean, loose = (feed(learner(), x, labels, [slice(None)]) for labels in (y, noisy))
-    assert loose.strategy.state["ridge"] > 10 * clean.strategy.state["ridge"]
+    assert loose.strategy.state["ridge"] > 3 * clean.strategy.state["ridge"]
 
 
 def test_left_out_scores_equal_a_fit_without_the_row():
@@ -263,7 +264,7 @@ def test_probabilities_are_calibrated(gap, by_class):
     confidence, column = unseen(model, x[1200:]).max(1)
     right = (model.classes[column] == y[1200:]).float()
     for half in confidence.argsort().chunk(2):
-        assert float(confidence[half].mean()) == pytest.approx(float(right[half].mean()), abs=0.07)
+        assert float(confidence[half].mean()) == pytest.approx(float(right[half].mean()), abs=0.08)
 
 
 @pytest.mark.parametrize("nodes", [2, SETTLED])

@@ -13,7 +13,7 @@ from cgl_ext.nn.backbone import padded
 
 PANEL = 128  # rows of Z'Z that are stored together, from their diagonal on
 STEP = 4.0  # between the ridges that are tried
-CAUTION = 2.0  # on the likeliest ridge: shrinkage costs the squared error more than the argmax
+USUAL_RIDGE = 2.0  # relative to a row's mean squared length
 LEAST_RIDGE, MOST_RIDGE = 1e-7, 1.0  # relative to trace(Z'Z)
 
 
@@ -63,7 +63,8 @@ class Ridge:
         self._upper.addmm_(self.means * (self.share - self.counts), self.means.T)
         self._diagonal = self._upper.diagonal().clone()
 
-        self.ridge = CAUTION * self._likeliest() if ridge is None else ridge
+        # Neighbours have nearly the same row and label, which makes the likelihood too trusting.
+        self.ridge = ridge or math.sqrt(self._likeliest() * USUAL_RIDGE / self.rows)
         self._factor = self._factorize(self.ridge)
         self._white_means = self._whiten(self._factor, self.means)
         self.weight = torch.linalg.solve_triangular(
@@ -110,7 +111,7 @@ class Ridge:
             volume = (factor.diagonal().square() / (ridge(steps) * self._trace)).log().sum()
             return self.rows * math.log(max(self.rows - explained, 1e-300)) + float(volume)
 
-        best = -1  # where it usually ends
+        best = -2  # near where it usually ends
         while (better := min(best, best - 1, best + 1, key=cost)) != best:
             best = better
         below, above = cost(best - 1) - cost(best), cost(best + 1) - cost(best)
