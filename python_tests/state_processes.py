@@ -37,7 +37,7 @@ def go_on(states, threads):
     torch.set_num_threads(threads)
     for state in states:
         learner = cgl_ext.Learner.load(state, device="cpu")
-        learner.learn(*batches(tasks=4)[3])
+        learner.learn(*batches(tasks=4)[3], ids="global")
         learner.save(state)
 
 

@@ -34,10 +34,11 @@ def test_every_strategy_goes_on_in_a_new_process_with_the_same_bits(tmp_path):
     first, second, (x, edges, _), last = batches(tasks=4)
     learners = {tmp_path / name: trained(name, [first, second]) for name in EVERY_STRATEGY}
     learners[tmp_path / "sampled"] = trained("ergnn+ssrm", [first, second], batch_size=16)
+    learners[tmp_path / "summed"] = trained("analytic", batches(size=100))
     for state, learner in learners.items():
-        learner.learn(x, edges)  # SSRM must still see the graph from before this batch
+        learner.learn(x, edges, ids="global")  # SSRM must still see the graph before this batch
         learner.save(state)
-        learner.learn(*last)
+        learner.learn(*last, ids="global")
     state_processes.run(state_processes.go_on, [*learners], torch.get_num_threads())
     for state, learner in learners.items():
         assert everything(Learner.load(state, device="cpu")) == everything(learner), state.name

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import threading
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -167,7 +168,7 @@ def test_large_features_are_checked_when_used_and_need_not_be_read_to_be_kept(
     data[data.index(stored) + len(stored) - 1] ^= 1  # in the last node's row
     path.write_bytes(data)
 
-    learner = Learner.load(tmp_path / "state", device="cpu")
+    learner = deepcopy(Learner.load(tmp_path / "state", device="cpu"))
     learner.learn(more, None, y)
     learner.save(tmp_path / "state")
     assert learner.predict([0, 79]).shape == (2,)

@@ -37,6 +37,11 @@ class DamagedError(ValueError):
     """A state whose files are not as they were saved."""
 
 
+def damaged(path: Path, reason: str) -> DamagedError:
+    """The error for the state at `path`."""
+    return DamagedError(f"the state in {path} is damaged: {reason}; restore a backup")
+
+
 class Folder:
     """The state at `path`, which need not exist yet."""
 
@@ -44,10 +49,6 @@ class Folder:
         self.path = Path(path)
         require(not self.path.is_file(), f"{path} is a file, but a state is a folder")
         self._lock = FileLock(self.path / _LOCK, blocking=False)
-
-    def damaged(self, reason: str) -> DamagedError:
-        """The error for this state."""
-        return DamagedError(f"the state in {self.path} is damaged: {reason}; restore a backup")
 
     def owns(self, path: Path) -> bool:
         """Whether `path` is, or would be taken for, one of the state's files."""
@@ -62,7 +63,7 @@ class Folder:
             lost = self._names(_DATA) and not (self.path / _FIRST_SAVE).exists()
             if not path.exists():  # still: a first save may have ended meanwhile
                 if lost:
-                    raise self.damaged(f"{MANIFEST} is missing")
+                    raise damaged(self.path, f"{MANIFEST} is missing")
                 return None
         try:
             manifest = json.loads(path.read_bytes())
@@ -70,7 +71,7 @@ class Folder:
             manifest = None
         if not isinstance(manifest, dict) or manifest.get("kind") != _KIND:
             if self._names(_DATA):
-                raise self.damaged(f"{MANIFEST} cannot be read")
+                raise damaged(self.path, f"{MANIFEST} cannot be read")
             raise ValueError(f"{path} is not a state of cgl_ext; choose another folder")
         version = manifest.get("format")
         require(
@@ -79,7 +80,7 @@ class Folder:
             "upgrade cgl_ext",
         )
         if manifest.get("checksum") != _checksum(manifest):
-            raise self.damaged(f"{MANIFEST} does not match its checksum")
+            raise damaged(self.path, f"{MANIFEST} does not match its checksum")
         return manifest
 
     def read(
@@ -94,7 +95,7 @@ class Folder:
             try:
                 for record in _records(manifest):
                     if not re.fullmatch(_DATA, record["name"]):
-                        raise self.damaged(f"{MANIFEST} lists {record['name']!r}")
+                        raise damaged(self.path, f"{MANIFEST} lists {record['name']!r}")
                     if record["name"] not in fetched:
                         fetched[record["name"]] = fetch(manifest, record)
             except (DamagedError, FileNotFoundError):
@@ -123,7 +124,7 @@ class Folder:
     def check(self, record: Record, *, deep: bool = True) -> None:
         """Raise if a file has a fault."""
         if fault := self.fault(record, deep=deep):
-            raise self.damaged(fault)
+            raise damaged(self.path, fault)
 
     def get(self, record: Record, *, deep: bool = True) -> Any:
         """A file's content, once it is checked."""
@@ -132,7 +133,7 @@ class Folder:
         try:
             return json.loads(path.read_bytes()) if path.suffix == ".json" else load_tree(path)
         except (ValueError, RuntimeError) as error:  # torch's, if the file goes as it is mapped
-            raise self.damaged(f"{path.name} cannot be read") from error
+            raise damaged(self.path, f"{path.name} cannot be read") from error
 
     @contextmanager
     def locked(self) -> Iterator[None]:

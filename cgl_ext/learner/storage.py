@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from cgl_ext._settings import require
 from cgl_ext.graph import Graph
-from cgl_ext.learner.folder import DamagedError, Folder, Manifest, Record, sealed
+from cgl_ext.learner.folder import DamagedError, Folder, Manifest, Record, damaged, sealed
 from cgl_ext.learner.names import Names
 from cgl_ext.learner.recipe import from_recipe, recipe_of
 from cgl_ext.learner.segments import (
@@ -200,7 +200,7 @@ def _is_mapped(manifest: Manifest) -> bool:
 def _features(empty: Features, manifest: Manifest, files: list[Any], folder: Folder) -> Features:
     features = replace(empty, width=manifest["features"])
     stored = [chunk for file in files for chunk in file]
-    verifier = Verifier(stored, features, folder.damaged)
+    verifier = Verifier(stored, features, folder.path)
     if _is_mapped(manifest) and features.device.type == "cpu":
         return replace(features, chunks=tuple(map(chunk_of, stored)), verify=verifier)
     verifier.check_all()
@@ -224,4 +224,4 @@ def _consistent(folder: Folder) -> Iterator[None]:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, ZeroDivisionError) as error:
         reason = str(error) if isinstance(error, ValueError) else f"a file is malformed ({error!r})"
-        raise folder.damaged(reason) from error
+        raise damaged(folder.path, reason) from error

@@ -4,8 +4,9 @@ A large state maps its features instead of reading them, and checks a block when
 """
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 
 from cgl_ext._settings import require
+from cgl_ext.learner.folder import damaged
 from cgl_ext.nn.features import Csr, Features
 
 _BLOCK_BYTES = 1 << 15
@@ -50,10 +52,9 @@ def chunk_of(stored: Stored) -> Chunk:
 class Verifier:
     """Checks the blocks that hold some nodes' rows, each block once."""
 
-    def __init__(
-        self, stored: Sequence[Stored], like: Features, damaged: Callable[[str], Exception]
-    ) -> None:
-        self._chunks, self._damaged = [*map(chunk_of, stored)], damaged
+    def __init__(self, stored: Sequence[Stored], like: Features, state: Path) -> None:
+        self._chunks, self._state = [*map(chunk_of, stored)], state
+        # A row a block: the node after its last, its chunk, its rows there, and its checksum.
         blocks, first = [np.empty((0, 5), np.int64)], 0
         for index, (chunk, own) in enumerate(zip(self._chunks, stored, strict=True)):
             require(_fits(chunk, like), "the features have another shape or type than was saved")
@@ -81,7 +82,7 @@ class Verifier:
             chunk, parts = self._chunks[owner], _block(arrays[owner], start, stop)
             if _checksum(parts) != checksum or (isinstance(chunk, Csr) and _strays(parts, chunk)):
                 nodes = f"{end - stop + start:,} to {end - 1:,}"
-                raise self._damaged(f"the features of nodes {nodes} are not those that were saved")
+                raise damaged(self._state, f"the features of nodes {nodes} have changed")
         self._unchecked[blocks] = False
 
 
