@@ -20,15 +20,18 @@ def plain(x, w1, b1, w2):
     return torch.addmm(b1, x, w1).relu_() @ w2
 
 
+@pytest.mark.parametrize("bias", [0.0, -1.0], ids=["half-active", "sixth-active"])
 @pytest.mark.parametrize(("rows", "width", "classes"), CASES)
-def bench_mlp(versus, device, rows, width, classes):
+def bench_mlp(versus, device, rows, width, classes, bias):
     x, upstream = torch.randn(rows, width, device=device), torch.randn(rows, classes, device=device)
-    shapes = [(width, HIDDEN), (HIDDEN,), (HIDDEN, classes)]
-    weights = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
+    first, second = torch.randn(width, HIDDEN) / width**0.5, torch.randn(HIDDEN, classes)
+    weights = [w.to(device).requires_grad_() for w in (first, torch.full((HIDDEN,), bias), second)]
 
     def step(function):
         out = function(x, *weights)
         return out, *torch.autograd.grad(out, weights, upstream)
 
-    floor = {"flops": 2 * rows * HIDDEN * (2 * width + 3 * classes)}
+    # The first layer's gradient needs only the active units.
+    active = float(torch.special.ndtr(torch.tensor(bias)))
+    floor = {"flops": 2 * rows * HIDDEN * ((1 + active) * width + 3 * classes)}
     versus("mlp", lambda: step(mlp), {"torch": lambda: step(plain)}, agree_in_norm, floor)

@@ -51,8 +51,8 @@ class Layers(Backbone):
         for layer, block in zip(self.stack, field.blocks, strict=False):
             h = layer.forward(h, block)
         assert isinstance(h, Tensor)
-        h, probed = split_hidden(field, h)
-        return Outputs(None if h is None else self.stack[-1](h, field.head), probed)
+        head, probed = split_hidden(field, h)
+        return Outputs(None if head is None else self.stack[-1](head, field.head), probed)
 
     def first_layer(self, view: View) -> Tensor:
         field = Field([], [view], 1, False, whole)

@@ -24,8 +24,8 @@ def project_gradients(
     gram = gradients[0].new_zeros((size, size), dtype=torch.float64)
     parts = max(1, min(_MOST_PARTS, _MOST_PARTIAL_SUMS // size**2))
     partials = gram.new_empty((parts, size, size))
-    for rows in by_weight:
-        _C.add_gram(rows, gram, partials)
+    for tensors in by_weight:
+        _C.add_gram(tensors, gram, partials)
     coefficients = gem_coefficients(gram[:-1, :-1], gram[-1, :-1], margin, ridge)
     for *rows, gradient in by_weight:
         _C.add_combination(rows, coefficients, gradient)

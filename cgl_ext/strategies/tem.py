@@ -16,7 +16,7 @@ from cgl_ext.strategies.step import Step
 from cgl_ext.strategies.task import Batch, Task
 
 RESTART = 0.05
-SPARSE_BELOW = 0.15  # the share of non-zeros under which a sparse product is clearly the faster
+SPARSE_BELOW = 0.2  # the share of non-zeros under which the sparse product is the faster
 
 Constants = tuple[Field, Tensor | SparseRows]
 

@@ -1,7 +1,7 @@
 // A row's sums stay in registers while its entries go by in order, so the time goes into fetching
 // rows of the weight. Where a large weight is read many times over, a thread copies a narrow slice
-// of it, which its own cache holds, and takes all rows through that. Otherwise threads take runs of
-// whole rows. The choice depends on the shapes alone, so the bits do not depend on the threads.
+// of it, which its own cache holds, and takes all rows through that. Otherwise threads take shares
+// of whole rows. The choice depends on the shapes alone, so the bits do not depend on the threads.
 #include <omp.h>
 
 #include "common/simd.h"
@@ -11,7 +11,6 @@
 namespace cgl::CGL_BACKEND {
 namespace {
 
-constexpr int64_t kRunRows = 32;
 constexpr int64_t kSliceBytes = 128, kLeastSlicedBytes = 2 << 20, kLeastReads = 20;
 
 // Columns of the weight, whose row i starts at data + i * stride.
@@ -62,13 +61,24 @@ CGL_INLINE void sum_row(const SparseProduct<T>& in, int64_t row, int64_t column 
   }
 }
 
+// Where a share of the rows starts. Shares are of equal work, a row costing as much as two entries.
+template <class T>
+int64_t first_row(const SparseProduct<T>& in, int64_t share, int64_t shares) {
+  const int64_t work = (in.entries + 2 * in.rows) * share / shares;
+  const auto before = [&](const int64_t& start) {
+    return start + 2 * (&start - in.offsets) < work;
+  };
+  return std::partition_point(in.offsets, in.offsets + in.rows, before) - in.offsets;
+}
+
 template <class T>
 void by_rows(const Context& ctx, const SparseProduct<T>& in) {
 #pragma omp parallel num_threads(ctx.threads) if ((in.entries + in.rows) * in.outputs > 1 << 16)
   {
     const FlushDenormals flush;
-#pragma omp for schedule(dynamic, kRunRows) nowait
-    for (int64_t row = 0; row < in.rows; ++row) sum_row(in, row);
+    const int thread = omp_get_thread_num(), threads = omp_get_num_threads();
+    const int64_t end = first_row(in, thread + 1, threads);
+    for (int64_t row = first_row(in, thread, threads); row < end; ++row) sum_row(in, row);
   }
 }
 
@@ -89,8 +99,8 @@ void by_slices(const Context& ctx, const SparseProduct<T>& in) {
         __builtin_prefetch(in.weight + std::min(i + 16, in.width - 1) * in.outputs + column);
         std::memcpy(copy + i * kWidth, in.weight + i * in.outputs + column, kSliceBytes);
       }
-      const int64_t end = in.rows * (share + 1) / shares;
-      for (int64_t row = in.rows * share / shares; row < end; ++row) {
+      const int64_t end = first_row(in, share + 1, shares);
+      for (int64_t row = first_row(in, share, shares); row < end; ++row) {
         const T* const ahead = in.out + std::min(row + 4, end - 1) * in.outputs + column;
         __builtin_prefetch(ahead, 1), __builtin_prefetch(ahead + kWidth / 2, 1);
         sum_strip < T, kVectors,
