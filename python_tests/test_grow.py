@@ -4,8 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from random_graphs import assert_holds, pairs, random_edges, random_graph, with_threads
 
 from cgl_ext import Graph, GrowingGraph, gcn_aggregate
