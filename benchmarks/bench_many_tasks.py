@@ -30,4 +30,4 @@ def bench_step_after_200_tasks(record, device, strategy, classes):
         if counted is not None:
             counted.append(cost.step)
     early, late = map(statistics.median, steps.values())
-    record("step after 200 tasks", late, peers={"after 20": {"seconds": early}})
+    record("many tasks", late, after_20=early)

@@ -12,7 +12,7 @@ import torch
 from agreement import agree_in_norm
 from baselines.strategies import plain_strategy
 from measure import measured
-from timed_runs import EPOCHS, Run, Tasks, flushing_denormals
+from timed_runs import EPOCHS, Run, Tasks
 from workloads import workload
 
 from cgl_ext.data import generate
@@ -77,7 +77,7 @@ def side_by_side(graph, edges, strategy, epochs, device):
     captures = device.type == "cuda" and plain_strategy(strategy).capturable
     for name in ["eager", "captured"] if captures else ["eager"]:
         peer = partial(run.peer, x, capture=name == "captured")
-        theirs, _, peak = measured(partial(flushing_denormals, peer), device)
+        theirs, _, peak = measured(peer, device)
         agree(run, ours.scores, theirs.scores)
         figures["peers"][name] = {"seconds": theirs.seconds, "peak_bytes": peak}
     return figures

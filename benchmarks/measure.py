@@ -5,6 +5,7 @@ import gc
 import platform
 import re
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,21 @@ def measured(call, device):
     seconds = now(device) - start
     peak = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else resident("VmHWM")
     return result, seconds, max(0, peak - before)
+
+
+@contextmanager
+def flushing_denormals():
+    """`torch.set_flush_denormal` on each OpenMP thread, as if a script had begun with it."""
+
+    def on_each_thread(flush):
+        call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: torch.set_flush_denormal(flush))
+        ctypes.CDLL("libgomp.so.1").GOMP_parallel(call, None, torch.get_num_threads(), 0)
+
+    on_each_thread(True)
+    try:
+        yield
+    finally:
+        on_each_thread(False)
 
 
 def machine(device):

@@ -155,11 +155,19 @@ def run_tables(cases):
     yield table("Composed against full-length runs", header, rows)
 
 
+def many_tasks_table(cases):
+    rows = [
+        (f"`{case['name']}`", duration(case["after_20"]), duration(case["seconds"]))
+        for case in by_work(cases)["many tasks"]
+    ]
+    return table("A step after many tasks", ("case", "after 20", "after 200"), rows)
+
+
 def alone_table(cases):
     rows = [
         (case["work"], f"`{case['name']}`", duration(case["seconds"]), megabytes(case))
         for case in cases
-        if case["seconds"] and not case["peers"]
+        if not case["peers"] and case["work"] not in ("failed", "many tasks")
     ]
     return table("Work without a peer", ("work", "case", "time", "peak memory"), rows)
 
@@ -212,4 +220,5 @@ def overview(cases):
     """Everything but the table of cases."""
     head = "# Benchmarks", hardware(cases), failures(cases)
     tables = ratio_table(cases), *run_tables(cases), floor_table(cases), memory_table(cases)
-    return "\n\n".join(filter(None, [*head, *tables, alone_table(cases)]))
+    others = many_tasks_table(cases), alone_table(cases)
+    return "\n\n".join(filter(None, [*head, *tables, *others]))

@@ -4,7 +4,6 @@ A task takes a fixed time (growth, preparation, sampling, evaluation) plus a tim
 Both show in a short task: the second half of its epochs gives the step, and the rest is fixed.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -15,7 +14,7 @@ import scipy.sparse as sp
 import torch
 from baselines.strategies import plain_strategy
 from draws import recording_draws
-from measure import now
+from measure import flushing_denormals, now
 
 from cgl_ext import Learner
 from cgl_ext.data import Protocol, cut_tasks
@@ -55,12 +54,6 @@ def whole(costs):
     return float(sum(cost.fixed + EPOCHS * cost.step for cost in costs))
 
 
-def flushing_denormals(call):
-    """Runs `call` in a thread of its own, whose new worker threads inherit the setting."""
-    with ThreadPoolExecutor(1, initializer=torch.set_flush_denormal, initargs=[True]) as pool:
-        return pool.submit(call).result()
-
-
 @dataclass
 class Tasks:
     """A data set's tasks in the class scenario, cut before any timing."""
@@ -83,7 +76,7 @@ class Tasks:
             batch = arrival.x, arrival.edge_index
             learner.learn(*batch, labels=arrival.train, ids="global", progress=mark)
 
-        with patch.object(loop, "CHECK_EVERY", np.gcd(loop.CHECK_EVERY, epochs // 2)):
+        with patch.object(loop, "CHECK_EVERY", min(loop.CHECK_EVERY, epochs // 2)):
             return timed_task(learn, self.evaluation(learner, index), epochs, self.device)
 
     def evaluation(self, trainer, index):
@@ -111,7 +104,11 @@ class Run:
         tasks = self.tasks
         learner = Learner(self.strategy, device=tasks.device, capture=tasks.device.type == "cuda")
         with recording_draws(learner, tasks.arrivals[0]) as draws:
-            timed = [tasks.timed(learner, i, self.epochs) for i in range(len(tasks.arrivals))]
+            timed = []
+            for index in range(len(tasks.arrivals)):
+                # A task's first steps are slower: where steps are short, take more of them.
+                short = index >= self.compared and timed[-1][0].step < 0.002
+                timed.append(tasks.timed(learner, index, max(self.epochs, 40 * short)))
             self.draws, self.classes = draws(), learner.classes.cpu()
         return Timing(whole(cost for cost, _ in timed), timed[self.compared - 1][1])
 
@@ -127,6 +124,7 @@ class Run:
             return own.cumsum() * np.arange(1, len(own) + 1)
         return own.cumsum() if evolving or name in ("joint", "gem") else own
 
+    @flushing_denormals()
     def peer(self, x, capture=False):
         """Learns the compared tasks, and of the others the smallest, the median and the largest.
         The rest are only taken in, and their costs interpolated by size."""
@@ -141,11 +139,13 @@ class Run:
         costs, scores = {}, {}
         for index, arrival in enumerate(tasks.arrivals):
             if index not in learned:
-                peer.skip(arrival, build=isolated or index + 1 in learned)
+                peer.skip(arrival, build=peer.isolated or index + 1 in learned)
                 continue
-            # A long step on a CPU is timed well enough once.
-            long = x.is_cpu and index >= self.compared and sizes[index] > 5000
-            epochs = 2 if long else self.epochs
+            epochs = self.epochs
+            if index >= self.compared and x.is_cpu:  # half a second's worth, and at least two
+                last = max(costs)
+                expected = costs[last].step * sizes[index] / sizes[last]
+                epochs = 2 * int(np.clip(0.25 / expected, 1, 20))
             costs[index], scores[index] = timed_task(
                 partial(peer.learn, arrival, epochs),
                 tasks.evaluation(peer, index),
