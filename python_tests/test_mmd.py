@@ -4,8 +4,7 @@ import math
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from step_checks import assert_same_bits_on_any_threads, both_dtypes
 
 from cgl_ext import mmd2
