@@ -2,6 +2,7 @@
 
 import _thread
 import math
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -112,8 +113,16 @@ def test_several_python_threads(real_device):
         assert_same(list(pool.map(lambda case: everything(*case), cases)), expected)
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts a background job with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize("op", ["mmd2", "dense", "sparse"])
-def test_ctrl_c_stops_a_call_that_would_take_minutes(op):
+def test_ctrl_c_stops_a_call_that_would_take_minutes(op, interruptible):
     x = torch.randn(1_000_000, 2) if op != "sparse" else torch.zeros(500_000, 100)
     labels = torch.arange(len(x))
     timer = threading.Timer(0.5, _thread.interrupt_main)

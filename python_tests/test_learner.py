@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from streams import EVERY_STRATEGY, assert_same_state, batches, small_learner, trained
 
 from cgl_ext import _C, Learner, Strategy
@@ -42,8 +41,8 @@ def test_a_run_agrees_on_every_backend(device):
 @pytest.mark.parametrize("scenario", ["class", "task"])
 def test_mini_batches_that_hold_everything_give_the_full_batch(strategy, scenario, real_device):
     settings = {"dtype": "float64", "scenario": scenario, "device": real_device}
-    # Unequal classes, or TWP would take the sign of a gradient that is only rounding.
-    stream = [(x, edges, y.index_fill(0, torch.tensor(0), -1)) for x, edges, y in batches(2)]
+    # A class returns: with only new ones, TWP takes the sign of a gradient that is only rounding.
+    stream = [(x, edges, (y % 3).index_fill(0, torch.tensor(0), -1)) for x, edges, y in batches(2)]
     whole = trained(strategy, stream, **settings)
     sampled = trained(strategy, stream, batch_size=1000, fanouts=(1000,), **settings)
     torch.testing.assert_close(sampled.scores(), whole.scores(), rtol=1e-6, atol=1e-8)

@@ -60,7 +60,7 @@ def test_the_python_interface_loads_no_heavy_library_and_opens_no_socket():
 def test_the_instruction_set_can_be_chosen():
     code = "from cgl_ext import _C; print(_C.build_info()['isa'])"
     assert python(code, CGL_CPU_ISA="baseline").stdout.strip() == "baseline"
-    with pytest.raises(ValueError, match="this machine has .*baseline"):
+    with pytest.raises(ValueError, match=r"this machine has .*baseline"):
         _C.set_cpu_backend("avx1024")
 
 

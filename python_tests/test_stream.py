@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from published_files import dense, pairs
 
 from cgl_ext.data import Dataset, Protocol, cut_tasks, generate, load_dataset

@@ -5,13 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import (
-    _are_functorch_transforms_active,
-    _has_storage,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch.autograd import Function, forward_ad
+from torch._C import _has_storage
+from torch.autograd import Function
 
 from cgl_ext import _C
 from cgl_ext._native import empty
@@ -19,6 +14,7 @@ from cgl_ext._settings import unknown
 from cgl_ext.graph import Block, Graph
 from cgl_ext.graph.checks import Ids, node_list
 from cgl_ext.graph.eager import eager
+from cgl_ext.ops._context import direct, transformed
 
 # The flags of csrc/aggregate/operator.h.
 _NORMS = {"sum": 0, "sym": 1, "mean": 2}
@@ -30,7 +26,6 @@ _SUM_TYPES = {
     torch.float16: torch.float32,
     torch.bfloat16: torch.float32,
 }
-_PLAIN = (Tensor, torch.nn.Parameter)
 
 Matrix = Sequence[Any]  # the tensors that csrc/aggregate/aggregate.h lists, some of them None
 
@@ -172,24 +167,13 @@ def _gated(change: Tensor, out: Tensor | None) -> Tensor:
     return change if out is None else torch.ops.aten.threshold_backward(change, out.detach(), 0)
 
 
-def _transformed() -> bool:
-    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
-
-
-def _direct(x: Tensor) -> bool:
-    """Whether `x` can go straight to a kernel: it is no stand-in, and no tracer is listening."""
-    return (
-        type(x) in _PLAIN and _has_storage(x) and not (_len_torch_dispatch_stack() or _is_tracing())
-    )
-
-
 def _apply(x: Tensor, bias: Tensor | None, graph: Graph | Block, mode: int) -> Tensor:
     """Take the cheapest of the routes to the kernel that works in the caller's context."""
     tracked = torch.is_grad_enabled() and x.requires_grad
     if not torch.compiler.is_compiling():
-        if _transformed():
+        if transformed():
             return _Transformable.apply(x, bias, graph, mode)
-        if _direct(x):
+        if direct(x):
             if tracked or (bias is not None and bias.requires_grad and torch.is_grad_enabled()):
                 return _Aggregate.apply(x, bias, graph, mode)
             return _launch(x, None, bias, _matrix(graph, mode), mode)[0]
@@ -214,8 +198,8 @@ class _Aggregate(Function):
         out = ctx.saved_tensors[0] if ctx.mode & _RELU else None
         for_x, for_bias = ctx.needs_input_grad[:2]
         mode = _transposed(ctx.mode)
-        fused = not (torch.is_grad_enabled() or _transformed())
-        if fused and _direct(grad) and (out is None or _has_storage(out)):
+        fused = not (torch.is_grad_enabled() or transformed())
+        if fused and direct(grad) and (out is None or _has_storage(out)):
             matrix = _matrix(ctx.graph, mode if for_x else ctx.mode)
             return *_launch(grad, out, None, matrix, mode, for_x, for_bias), None, None
         grad = _gated(grad, out)

@@ -79,6 +79,6 @@ def descend(
 
     The weight becomes `fast - max(0, rate) * at_weight`, and the rate moves down the meta loss.
     """
-    inputs = (tensor.contiguous() for tensor in (fast, gradient, at_fast, at_weight))
-    _C.meta_descend(weight, rate, *inputs, lr)
+    gradients = gradient.contiguous(), at_fast.contiguous(), at_weight.contiguous()
+    _C.meta_descend(weight, rate, fast.contiguous(), *gradients, lr)
     increment_version((weight, rate))

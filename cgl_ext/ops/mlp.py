@@ -8,8 +8,8 @@ from torch import Tensor
 from cgl_ext import _C
 from cgl_ext._native import empty
 from cgl_ext._settings import require
+from cgl_ext.ops._context import direct, transformed
 from cgl_ext.ops._lending import lent
-from cgl_ext.ops.aggregate import _direct, _transformed
 
 # The lanes of x.T @ y run along the columns of y: under this many, the sides are best swapped.
 _LEAST_WIDTH = 128
@@ -36,8 +36,8 @@ def linear(x: Tensor, w: Tensor, bias: Tensor | None = None, relu: bool = False)
         and x.dtype in (torch.float32, torch.float64)
         and not torch.compiler.is_compiling()
         and not torch.is_autocast_enabled("cpu")
-        and not _transformed()
-        and _direct(x)
+        and not transformed()
+        and direct(x)
     ):
         return _Linear.apply(x, w, bias, relu)
     out = x @ w if bias is None else torch.addmm(bias, x, w)
