@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +7,7 @@ from torch import Tensor, nn
 from cgl_ext.nn.backbone import Architecture, Backbone, Outputs, split_hidden
 from cgl_ext.nn.conv import Dense, product
 from cgl_ext.nn.features import Csr
-from cgl_ext.nn.field import Field
+from cgl_ext.nn.field import Field, whole
 from cgl_ext.ops.aggregate import gcn_aggregate
 from cgl_ext.ops.mlp import mlp
 from cgl_ext.ops.sparse_matmul import SparseRows
@@ -18,12 +19,16 @@ from cgl_ext.strategies.task import Batch, Task
 RESTART = 0.05
 SPARSE_BELOW = 0.2  # the share of non-zeros under which the sparse product is the faster
 
-Constants = tuple[Field, Tensor | SparseRows]
+
+class Constants(NamedTuple):
+    field: Field
+    rows: Tensor | SparseRows
+    propagated: bool
 
 
-def propagated(field: Field) -> Tensor:
-    """The field's features after H <- 0.95 ÂH + 0.05 X on each of its blocks."""
-    h = x = field.dense()
+def propagate(x: Tensor, field: Field) -> Tensor:
+    """H <- 0.95 ÂH + 0.05 X on each of the field's blocks, from H = X."""
+    h = x
     for block in field.blocks:
         x = x.index_select(0, block.own)
         h = gcn_aggregate(h, block).lerp_(x, RESTART)
@@ -44,19 +49,27 @@ class PropagatedMLP(Backbone):
         return self.output
 
     def constants(self, field: Field) -> Constants:
-        rows = propagated(field)
+        x = field.features()
+        # Propagation would fill sparse rows in, so it is left until after their product.
+        if isinstance(x, SparseRows):
+            return Constants(field, x, propagated=False)
+        rows = propagate(x, field) if any(block.num_edges for block in field.blocks) else x
         # Only training takes enough products to repay the conversion.
         if torch.is_grad_enabled() and rows.count_nonzero() < SPARSE_BELOW * rows.numel():
             sparse = Csr.of(rows)
-            return field, SparseRows(sparse.offsets, sparse.columns, sparse.values, sparse.width)
-        return field, rows
+            x = SparseRows(sparse.offsets, sparse.columns, sparse.values, sparse.width)
+            return Constants(field, x, propagated=True)
+        return Constants(field, rows, propagated=True)
 
     def forward(self, constants: Constants) -> Outputs:
-        field, rows = constants
+        field, rows, propagated = constants
         if isinstance(rows, Tensor) and field.probed is None:
             logits = mlp(rows, self.first.weight, self.first.bias, self.output.weight)
             return Outputs(self.output.finish(logits), None)
-        head, probed = split_hidden(field, self.first.finish(product(rows, self.first.weight)))
+        h = product(rows, self.first.weight)
+        head, probed = split_hidden(
+            field, self.first.finish(h if propagated else propagate(h, field))
+        )
         return Outputs(None if head is None else self.output.affine(head), probed)
 
 
@@ -78,7 +91,8 @@ class TEM(Strategy):
         self.replay: Batch | None = None
         if memory := self.memory:
             # Propagation leaves a node without edges as it is.
-            self.replay = task.batch(memory, edges="none", features=self.state["rows"])
+            rows, apart = self.state["rows"], task.store.is_sparse
+            self.replay = task.batch(memory, edges="none", features=rows, separate=apart)
             task.share_loss(memory, self.replay)
 
     def loss(self, step: Step, task_loss: Tensor) -> Tensor:
@@ -90,7 +104,8 @@ class TEM(Strategy):
         degree = task.graph.degree()[task.examples.nodes] + 1
         keys = -task.random(len(degree)).neg().log1p() / degree
         chosen = task.examples[lowest_in_class(task.examples.labels, keys, self.budget)]
-        _, rows = model.prepare([task.view(chosen.nodes)])
+        field = Field([task.view(chosen.nodes)], [], model.hops, False, whole)
+        rows = propagate(field.dense(), field)
         self.state["rows"] = torch.cat([self.state.get("rows", rows[:0]), rows])
         self.remember(chosen)
 
