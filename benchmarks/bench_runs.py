@@ -25,8 +25,9 @@ GRID = [
     pytest.param(*case, marks=[pytest.mark.quick] * (case in QUICK))
     for case in product(GRAPHS, ["isolated", "evolving"], STRATEGIES)
 ]
+# Not MetaCLGraph: over 200 epochs rounding alone moves its accuracy by 5 points.
 BOTH_WAYS = [
-    ("citeseer", "isolated", "metaclgraph"),
+    ("citeseer", "isolated", "twp"),
     ("citeseer", "evolving", "ergnn+ssrm"),
     ("arxiv", "isolated", "ergnn"),
 ]
