@@ -102,7 +102,7 @@ def _checked_rows(x: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _checked_radius(radius: float) -> float:
-    if not isinstance(radius, float | numbers.Real | Tensor):
+    if not isinstance(radius, (float, numbers.Real, Tensor)):  # torch 2.6 compiles no union
         raise TypeError(f"radius must be a number, got {radius!r}")
     if not radius >= 0:
         raise ValueError(f"radius must be 0 or more, got {radius}")
