@@ -64,9 +64,10 @@ class EWC(Trainer):
             pull[0].add_(f, alpha=2)
             pull[1].addcmul_(f, w.detach(), value=2)
 
+    @torch.no_grad()
     def descend(self, gradients):
         for g, pull, w in zip(gradients, self.pull or (), self.weights, strict=False):
-            g.addcmul_(pull[0], w.detach()).sub_(pull[1])
+            g.addcmul_(pull[0], w).sub_(pull[1])
         super().descend(gradients)
 
     def after_task(self):
