@@ -73,7 +73,8 @@ def report(*folders: str | os.PathLike[str], figures: bool = True) -> Report:
     texts = {
         "report.md": "\n".join(page),
         "table.csv": as_csv(entries),
-        "table.tex": "% Needs \\usepackage{booktabs}.\n" + "\n".join(map(as_latex, tables)),
+        "table.tex": "% Needs \\usepackage{booktabs,graphicx}.\n"
+        + "\n".join(map(as_latex, tables)),
     }
     for name, text in texts.items():
         with replacing(out / name) as temporary:

@@ -121,7 +121,7 @@ _LATEX = str.maketrans(
 
 
 def as_latex(table: Table) -> str:
-    """A `table` environment in the style of booktabs."""
+    """A `table` environment in the style of booktabs, shrunk if it is wider than the text."""
 
     def line(row: Sequence[str]) -> str:
         cells = (re.sub(r"^-(?=\d)", "$-$", cell.translate(_LATEX)) for cell in row)
@@ -130,9 +130,10 @@ def as_latex(table: Table) -> str:
     columns = "".join("r" if numeric else "l" for numeric in table.numeric)
     lines = [
         *(r"\begin{table}", r"\centering", rf"\caption{{{table.title.translate(_LATEX)}}}"),
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(table.header), r"\midrule"),
         *map(line, table.rows),
-        *(r"\bottomrule", r"\end{tabular}", r"\end{table}", ""),
+        *(r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""),
     ]
     return "\n".join(lines)
 
