@@ -1,6 +1,7 @@
 """Continual learning on growing graphs at kernel speed."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
@@ -56,6 +57,11 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
+        if name == "_C" and find_spec(f"{__name__}._C") is None:
+            raise ImportError(
+                f"{__path__[0]} is cgl_ext's source, without its compiled kernels: start Python "
+                "in another folder to use the installed package, or build here: pip install -e ."
+            )
         if name in _PACKAGES:
             return import_module(f"{__name__}.{name}")
         if name not in _HOMES:

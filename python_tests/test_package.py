@@ -2,6 +2,7 @@
 
 import ast
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -55,6 +56,14 @@ def test_the_python_interface_loads_no_heavy_library_and_opens_no_socket():
         "print(sorted({'pandas', 'scipy', 'matplotlib', 'ogb', 'ray'} & set(sys.modules)))"
     )
     assert result.stdout.strip() == "[]", result.stderr
+
+
+def test_an_unbuilt_clone_says_what_to_do(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "cgl_ext", ignore=shutil.ignore_patterns("*.so"))
+    # -S: an editable install would supply the kernels to any copy.
+    command = [sys.executable, "-S", "-c", "from cgl_ext import _C"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "start Python in another folder" in result.stderr
 
 
 def test_the_instruction_set_can_be_chosen():
