@@ -6,7 +6,8 @@ from agreement import agree_in_norm
 from baselines import sparse_matmul as peers
 from workloads import workload
 
-from cgl_ext.ops.sparse_matmul import SparseRows, sparse_matmul
+from cgl_ext.features import SparseRows
+from cgl_ext.ops.sparse_matmul import sparse_matmul
 
 CASES = [
     pytest.param("citeseer", 1100, marks=pytest.mark.quick),

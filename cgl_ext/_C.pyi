@@ -1,11 +1,11 @@
 """The native entry points. csrc/OP/OP.h states each one's contract."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from torch import Tensor
 
-_Tensor: TypeAlias = Tensor | None
+type _Tensor = Tensor | None
 
 def build_info() -> dict[str, Any]: ...
 def set_cpu_backend(name: str, /) -> None: ...

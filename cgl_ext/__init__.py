@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `cgl --help` does not wait for torch.
 _HOMES = {
+    "InputError": "_errors",
     "Block": "graph",
     "Graph": "graph",
     "GrowingGraph": "graph",
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
         reference as reference,
         strategies as strategies,
     )
+    from cgl_ext._errors import InputError as InputError
     from cgl_ext.data import load_dataset as load_dataset
     from cgl_ext.experiment import report as report, run as run, sweep as sweep
     from cgl_ext.graph import Block as Block, Graph as Graph, GrowingGraph as GrowingGraph

@@ -1,27 +1,13 @@
 """Checks of the settings that users give by name."""
 
 import dataclasses
-import difflib
 import math
 import numbers
 import types
 import typing
-from collections.abc import Iterable
 from typing import Any, Literal
 
-
-def require(ok: bool, message: str) -> None:
-    """Raise `ValueError(message)` unless `ok`."""
-    if not ok:
-        raise ValueError(message)
-
-
-def unknown(kind: str, name: object, choices: Iterable[object]) -> ValueError:
-    """The error for a name that is not among `choices`, suggesting the nearest."""
-    names = [str(choice) for choice in choices]
-    near = difflib.get_close_matches(str(name).lower(), names, n=1)
-    hint = f"did you mean {near[0]!r}? " if near else ""
-    return ValueError(f"unknown {kind} {name!r}: {hint}(choices: {', '.join(names) or 'none'})")
+from cgl_ext._errors import require, unknown
 
 
 def check_fields(settings: Any) -> None:

@@ -240,7 +240,7 @@ class MetaCLGraph(Remembering):
         inner = self.gradients(self.model().loss(self.own), create_graph=self.second_order)
         rates = self.rates
         if self.update == "adam":
-            inner = list(map(self.inner_adam, inner, self.moments))
+            inner = [self.inner_adam(*pair) for pair in zip(inner, self.moments, strict=True)]
             rates = [functional.leaky_relu(rate, 0.2) for rate in rates]
         fast = [
             w.addcmul(r, g, value=-1) for w, r, g in zip(self.weights, rates, inner, strict=True)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cgl_ext._settings import require
+from cgl_ext._errors import require
 from cgl_ext.cli.options import EXPERIMENT, FILES, option, taking
 from cgl_ext.cli.values import parse_pairs, parse_value, parse_values, read_sweep_file
 

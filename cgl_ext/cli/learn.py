@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cgl_ext._settings import require
+from cgl_ext._errors import require
 from cgl_ext.cli.options import FILES, Device, Encoding, Epochs, IdColumn, option, taking
 from cgl_ext.cli.state_info import batch_line, counted
 from cgl_ext.cli.values import parse_pairs, parse_value

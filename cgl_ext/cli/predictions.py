@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from cgl_ext._errors import InputError, require
 from cgl_ext._files import replacing
-from cgl_ext._settings import require
 
 _TEXT = ["id", "label"]
 # The start of what a spreadsheet would run as a formula. A signed number is harmless.
@@ -42,7 +42,7 @@ def write_predictions(table: pd.DataFrame, path: Path) -> int:
         try:
             data = table.to_parquet(index=False)
         except ImportError:
-            raise ValueError(f'{path}: Parquet needs pip install "cgl_ext[parquet]"') from None
+            raise InputError(f'{path}: Parquet needs pip install "cgl_ext[parquet]"') from None
     else:
         text, marked = as_csv(table, "\t" if name.removesuffix(".gz").endswith(".tsv") else ",")
         data = text.encode("ascii" if text.isascii() else "utf-8-sig")  # Excel needs the mark

@@ -1,18 +1,13 @@
 """Settings as they are typed, and the TOML file of a sweep."""
 
 import re
-import sys
+import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cgl_ext._settings import require, unknown
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from cgl_ext._errors import InputError, require, unknown
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
@@ -71,7 +66,7 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
                 f"{key} must be {' or '.join(kind.__name__ for kind in kinds)}, not {value!r}",
             )
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise InputError(f"{path}: {error}") from None
     if isinstance(content.get("data"), str):
         content["data"] = [content["data"]]
     return {key: dict(_flat(v)) if isinstance(v, dict) else v for key, v in content.items()}

@@ -1,16 +1,17 @@
 """A whole graph with its features and labels, checked once."""
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
 
+from cgl_ext._errors import InputError
 from cgl_ext.data.limits import check_shape
 
-Features: TypeAlias = Tensor | sp.csr_array
+type Features = Tensor | sp.csr_array
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +48,7 @@ class Dataset:
             object.__setattr__(self, "time", _as_times(self.time, nodes))
 
     @classmethod
-    def of(cls, name: str, x: Any, edge_index: Any, y: Any, **optional: Any) -> "Dataset":
+    def of(cls, name: str, x: Any, edge_index: Any, y: Any, **optional: Any) -> Dataset:
         """The constructor, typed for arrays of any kind."""
         return cls(name, x, edge_index, y, **optional)
 
@@ -82,7 +83,7 @@ def as_features(x: Any) -> Features:
     if not sparse:
         x = _numbers(x, "the features")
     if x.ndim != 2:
-        raise ValueError(f"the features must have shape [nodes, features], not {list(x.shape)}")
+        raise InputError(f"the features must have shape [nodes, features], not {list(x.shape)}")
     check_shape(*x.shape)
     with np.errstate(over="ignore"):
         x = sp.csr_array(x, dtype=np.float32) if sparse else x.astype(np.float32, copy=False)
@@ -95,7 +96,7 @@ def as_features(x: Any) -> Features:
             if sparse
             else divmod(first, x.shape[1])
         )
-        raise ValueError(
+        raise InputError(
             f"the feature in row {row}, column {column} (counting from 0) is "
             f"{values.flat[first]}; features must be finite float32 numbers"
         )
@@ -113,7 +114,7 @@ def _numbers(values: Any, what: str) -> np.ndarray:
         values = values.float() if values.dtype == torch.bfloat16 else values
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"{what} must be numbers, not {array.dtype}")
+        raise InputError(f"{what} must be numbers, not {array.dtype}")
     return array
 
 
@@ -124,7 +125,7 @@ def _tensor(array: np.ndarray) -> Tensor:
 def _one_a_node(values: Any, nodes: int, what: str) -> np.ndarray:
     array = _numbers(values, what)
     if array.shape not in ((nodes,), (nodes, 1)):
-        raise ValueError(
+        raise InputError(
             f"{what} have shape {list(array.shape)}; expected one for each of {nodes:,} nodes"
         )
     return array.reshape(nodes)
@@ -133,13 +134,13 @@ def _one_a_node(values: Any, nodes: int, what: str) -> np.ndarray:
 def _as_edges(edge_index: Any, nodes: int) -> Tensor:
     edges = _numbers(edge_index, "edge_index")
     if edges.ndim != 2 or len(edges) != 2 or (edges.size and edges.dtype.kind not in "iu"):
-        raise ValueError(
+        raise InputError(
             f"edge_index must be integers of shape [2, edges], not {edges.dtype} "
             f"{list(edges.shape)}"
         )
     for end in (edges.min(), edges.max()) if edges.size else ():
         if not 0 <= end < nodes:
-            raise ValueError(f"an edge names node {end}, but the nodes are 0 to {nodes - 1}")
+            raise InputError(f"an edge names node {end}, but the nodes are 0 to {nodes - 1}")
     return _tensor(edges if edges.dtype == np.int32 else edges.astype(np.int64, copy=False))
 
 
@@ -152,7 +153,7 @@ def _as_labels(y: Any, nodes: int) -> Tensor:
     wrong = (labels != given) | (labels < -1)
     if wrong.any():
         node = wrong.argmax()
-        raise ValueError(
+        raise InputError(
             f"node {node} has the label {given[node]}; labels are whole numbers from 0, "
             "or -1 where unknown"
         )
@@ -162,5 +163,5 @@ def _as_labels(y: Any, nodes: int) -> Tensor:
 def _as_times(time: Any, nodes: int) -> Tensor:
     times = _one_a_node(time, nodes, "the times")
     if not np.isfinite(times).all():
-        raise ValueError(f"node {np.isfinite(times).argmin()} has no time; every node needs one")
+        raise InputError(f"node {np.isfinite(times).argmin()} has no time; every node needs one")
     return _tensor(times.astype(np.float64 if times.dtype.kind == "f" else np.int64, copy=False))

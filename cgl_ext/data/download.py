@@ -4,6 +4,7 @@ import shutil
 import zipfile
 from pathlib import Path, PurePosixPath
 
+from cgl_ext._errors import InputError
 from cgl_ext._files import sync
 from cgl_ext.data.cache import cache_folder
 from cgl_ext.data.catalog import Entry
@@ -69,9 +70,9 @@ def _download(url: str, path: Path, sha256: str | None) -> None:
     except requests.exceptions.ChunkedEncodingError:
         raise OSError("the transfer was cut short") from None
     if sha256 is not None and pooch.file_hash(str(path)) != sha256:
-        raise ValueError(f"{path.name} does not have its recorded checksum")
+        raise InputError(f"{path.name} does not have its recorded checksum")
     if path.suffix == ".npz" and not zipfile.is_zipfile(path):
-        raise ValueError(f"{path.name} is cut short or damaged")
+        raise InputError(f"{path.name} is cut short or damaged")
 
 
 def _extract(path: Path, files: tuple[str, ...]) -> None:
@@ -80,6 +81,6 @@ def _extract(path: Path, files: tuple[str, ...]) -> None:
         members = {PurePosixPath(member).name: member for member in archive.namelist()}
         for file in files:
             if file not in members:
-                raise ValueError(f"it is cut short, or holds no {file}")
+                raise InputError(f"it is cut short, or holds no {file}")
             with archive.open(members[file]) as packed, path.with_name(file).open("wb") as out:
                 shutil.copyfileobj(packed, out)

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from gzip import BadGzipFile
 from pathlib import Path
 
+from cgl_ext._errors import InputError
 
-class FileError(ValueError):
+
+class FileError(InputError):
     """A fault in a file, with a message that already says where it is."""
 
 

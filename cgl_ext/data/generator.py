@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cgl_ext._settings import require
+from cgl_ext._errors import require
 from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.limits import check_fits, check_shape
 

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from cgl_ext._settings import require, unknown
+from cgl_ext._errors import require, unknown
 from cgl_ext.data.arrays import read_npy
 from cgl_ext.data.catalog import CATALOG
 from cgl_ext.data.dataset import Dataset

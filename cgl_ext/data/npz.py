@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
+from cgl_ext._errors import InputError
 from cgl_ext.data.arrays import Npz, read_sparse
 from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.errors import reading
@@ -34,7 +35,7 @@ def read_reddit(folder: Path) -> Dataset:
 
 def _edges(adjacency: sp.sparray, features: tuple[int, ...]) -> np.ndarray:
     if adjacency.shape != features[:1] * 2:
-        raise ValueError(
+        raise InputError(
             f"the adjacency matrix has shape {list(adjacency.shape)}, which does not fit "
             f"features of shape {list(features)}"
         )

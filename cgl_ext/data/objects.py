@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from cgl_ext._errors import InputError
 from cgl_ext.data.dataset import Dataset
 
 
@@ -22,14 +23,14 @@ def from_object(source: Any) -> Dataset:
         # PyG's `time` may belong to the edges instead.
         time = next((t for t in times if t is not None and len(t) == graph.num_nodes), None)
     if missing := [key for key, part in parts.items() if part is None]:
-        raise ValueError(f"{name} has no {' and no '.join(missing)}")
+        raise InputError(f"{name} has no {' and no '.join(missing)}")
     return Dataset.of(name, **parts, time=time, directed=True)
 
 
 def _only_graph(source: Any, name: str) -> Any:
     if hasattr(source, "processed_dir"):  # a PyG data set; indexing applies its transform
         if len(source) != 1:
-            raise ValueError(f"{name} holds {len(source)} graphs; pass one of them")
+            raise InputError(f"{name} holds {len(source)} graphs; pass one of them")
         return source[0]
     if not hasattr(source, "edge_index"):
         raise TypeError(

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from cgl_ext._errors import InputError, require
 from cgl_ext._files import replacing
-from cgl_ext._settings import require
 from cgl_ext.data.arrays import read_npy
 from cgl_ext.data.cache import cache_folder
 from cgl_ext.data.dataset import Dataset
@@ -35,10 +35,10 @@ def read_ogb(raw: Path) -> Dataset:
     years = raw / OGB_YEARS
     with reading(raw):
         if nodes.size != 1 or listed.size != 1:
-            raise ValueError(f"the folder holds {nodes.size} graphs; expected one")
+            raise InputError(f"the folder holds {nodes.size} graphs; expected one")
         check_shape(nodes.item())
         if (len(labels), len(edges)) != (nodes.item(), listed.item()):
-            raise ValueError(
+            raise InputError(
                 f"{nodes.item():,} nodes and {listed.item():,} edges are declared, but there are "
                 f"{len(labels):,} labels and {len(edges):,} edges"
             )

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Literal
 
+from cgl_ext._errors import InputError
 from cgl_ext._settings import check_fields
 
 PathLike = str | os.PathLike[str]
@@ -40,4 +41,4 @@ class FileOptions:
         try:
             "".encode(self.encoding)
         except LookupError:
-            raise ValueError(f"unknown encoding {self.encoding!r}; try cp1252 or utf-16") from None
+            raise InputError(f"unknown encoding {self.encoding!r}; try cp1252 or utf-16") from None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from cgl_ext._settings import require
+from cgl_ext._errors import InputError, require
 from cgl_ext.data.arrays import checked_csr
 from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.errors import reading
@@ -26,7 +26,7 @@ def read_planetoid(allx: Path) -> Dataset:
     test_nodes = _test_nodes(allx.with_suffix(".test.index"), known, tested, listed)
     with reading(allx.parent):
         if [part.shape[0] for part in one_hot] != [known, tested]:
-            raise ValueError("the files of features and of labels differ in their number of rows")
+            raise InputError("the files of features and of labels differ in their number of rows")
         nodes = max(known + tested, listed)
         rows = np.concatenate([np.arange(known), test_nodes])
         stacked = sp.vstack(features, format="coo")
@@ -85,7 +85,7 @@ class _ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         key = (module.partition(".")[0], name)
         if key not in _ALLOWED:
-            raise ValueError(f"the pickle names {module}.{name}; only arrays are loaded")
+            raise InputError(f"the pickle names {module}.{name}; only arrays are loaded")
         return _ALLOWED[key]
 
 
@@ -107,8 +107,8 @@ def _matrix(path: Path) -> sp.csr_array:
                 return sp.csr_array(np.atleast_2d(_array(loaded)))
             data, indices, indptr = (_array(loaded.state[k]) for k in ("data", "indices", "indptr"))
             return checked_csr(data, indices, indptr, loaded.state["_shape"])
-        except (AttributeError, LookupError, TypeError):
-            raise ValueError("the pickle does not hold a matrix") from None
+        except AttributeError, LookupError, TypeError:
+            raise InputError("the pickle does not hold a matrix") from None
 
 
 def _edges(path: Path) -> tuple[np.ndarray, int]:
@@ -119,8 +119,8 @@ def _edges(path: Path) -> tuple[np.ndarray, int]:
             counts = list(map(len, neighbours.values()))
             sources = np.repeat(np.fromiter(neighbours, np.int64), counts)
             targets = np.fromiter(chain.from_iterable(neighbours.values()), np.int64)
-        except (AttributeError, TypeError, OverflowError):
-            raise ValueError("the pickle does not hold lists of neighbours") from None
+        except AttributeError, TypeError, OverflowError:
+            raise InputError("the pickle does not hold lists of neighbours") from None
         return np.stack([sources, targets]), len(neighbours)
 
 
@@ -128,9 +128,9 @@ def _test_nodes(path: Path, known: int, tested: int, listed: int) -> np.ndarray:
     with reading(path):
         nodes = [int(word) for word in path.read_text(encoding="utf-8-sig").split()]
         if len(nodes) != tested or len(set(nodes)) != tested:
-            raise ValueError(f"expected {tested} different indices, found {len(set(nodes))}")
+            raise InputError(f"expected {tested} different indices, found {len(set(nodes))}")
         end = max(known + tested, listed)
         for node in (min(nodes), max(nodes)) if nodes else ():
             if not known <= node < end:
-                raise ValueError(f"the index {node} is out of the range {known} to {end - 1}")
+                raise InputError(f"the index {node} is out of the range {known} to {end - 1}")
         return np.array(nodes, dtype=np.int64)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from cgl_ext._settings import check_fields, require
+from cgl_ext._errors import require
+from cgl_ext._settings import check_fields
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cgl_ext._settings import require
+from cgl_ext._errors import InputError, require
 from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.protocol import Protocol
 
@@ -95,7 +95,7 @@ def _cut_by_time(
 ) -> tuple[int, np.ndarray]:
     """Cut where the running count of labelled nodes is nearest to each equal share."""
     if dataset.time is None:
-        raise ValueError(
+        raise InputError(
             f"{dataset.name} has no times, which the time scenario needs; use pubmed with its "
             "years, ogbn-arxiv, nodes with a time column, or load_dataset(..., time=FILE)"
         )

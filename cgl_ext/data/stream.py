@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from cgl_ext._settings import require
+from cgl_ext._errors import require
 from cgl_ext.data.dataset import Dataset, Features
 from cgl_ext.data.protocol import Protocol
 from cgl_ext.data.schedule import TEST, TRAIN, VAL, edge_chunks, make_schedule

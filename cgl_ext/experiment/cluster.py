@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from cgl_ext._errors import InputError
 from cgl_ext.data import Dataset
 from cgl_ext.experiment.pool import Failure, Outcomes, attempt
 from cgl_ext.experiment.trial import Job, Record
@@ -15,7 +16,7 @@ def run_on_ray(jobs: Sequence[Job], datasets: Mapping[str, Dataset], address: st
     try:
         import ray
     except ModuleNotFoundError:
-        raise ValueError("Ray is not installed: install cgl_ext with its `ray` extra") from None
+        raise InputError("Ray is not installed: install cgl_ext with its `ray` extra") from None
 
     connected = ray.is_initialized()
     if not connected:

@@ -30,7 +30,7 @@ class Display:
         self._running: dict[str, TaskID] = {}
         self._done = self._total = 0
 
-    def __enter__(self) -> "Display":
+    def __enter__(self) -> Display:
         if self._live:
             self._bars.start()
         return self

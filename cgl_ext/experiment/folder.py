@@ -8,7 +8,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from cgl_ext._settings import require
+from cgl_ext._errors import InputError, require
 from cgl_ext.experiment.results import RESULT_FILE, read_json, write_json
 from cgl_ext.experiment.trial import Record, Trial
 
@@ -35,12 +35,12 @@ class Folder:
         try:
             lock = FileLock(self._progress / "lock").acquire(blocking=False)
         except Timeout:
-            raise ValueError(f"another experiment is running in {self.path}") from None
+            raise InputError(f"another experiment is running in {self.path}") from None
         with lock:
             planned = read_json(self._plan) if self._plan.exists() else {}
             keys = {trial.key for trial in trials}
             if stranger := next((old for key, old in planned.items() if key not in keys), None):
-                raise ValueError(
+                raise InputError(
                     f"{self.path} holds an experiment with a different configuration: "
                     f"{_difference(stranger, trials)}. {_ADVICE}"
                 )

@@ -2,16 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 Entry = dict[str, Any]  # one element of "results" in result.json
 
-_Item = TypeVar("_Item")
 
-
-def grouped(items: Iterable[_Item], key: Callable[[_Item], str]) -> dict[str, list[_Item]]:
+def grouped[Item](items: Iterable[Item], key: Callable[[Item], str]) -> dict[str, list[Item]]:
     """The items by key, in order of first appearance."""
-    groups: dict[str, list[_Item]] = {}
+    groups: dict[str, list[Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups

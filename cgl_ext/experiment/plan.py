@@ -94,6 +94,6 @@ def _source_digest(strategy: str) -> str | None:
     try:
         # A script also holds the experiment itself, which may change freely.
         source = inspect.getsource(getattr(owner, name) if module == "__main__" else owner)
-    except (OSError, TypeError):
+    except OSError, TypeError:
         return None
     return hashlib.sha256(source.encode()).hexdigest()[:16]

@@ -37,7 +37,7 @@ class Failure:
     trace: str = ""
 
 
-Outcomes = Generator[tuple[Job, Record | Failure], None, None]
+Outcomes = Generator[tuple[Job, Record | Failure]]
 
 
 def attempt(job: Job, dataset: Dataset, device: str, on_progress: OnProgress) -> Record | Failure:
@@ -117,7 +117,7 @@ class _Worker:
     def receive(self) -> tuple[float, int] | Record | Failure:
         try:
             message = self.pipe.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             code = self._process.wait()
             hint = "; if memory ran out, use fewer jobs" if code == -signal.SIGKILL else ""
             message = Failure(f"its process ended with code {code}{hint}")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cgl_ext._errors import require
 from cgl_ext._files import replacing
-from cgl_ext._settings import require
 from cgl_ext.experiment.grouping import Entry, protocol_warnings
 from cgl_ext.experiment.results import load_result
 from cgl_ext.experiment.tables import (

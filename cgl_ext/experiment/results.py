@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from cgl_ext._errors import InputError, require
 from cgl_ext._files import replacing
-from cgl_ext._settings import require
 from cgl_ext.experiment.grouping import Entry
 from cgl_ext.experiment.metrics import (
     final_metrics,
@@ -71,7 +71,7 @@ def load_result(path: str | os.PathLike[str]) -> Result:
     try:
         return Result(result, results=[_complete_entry(entry) for entry in result["results"]])
     except (LookupError, TypeError, ValueError) as error:
-        raise ValueError(f"{file} is damaged ({type(error).__name__}: {error})") from None
+        raise InputError(f"{file} is damaged ({type(error).__name__}: {error})") from None
 
 
 def _complete_entry(entry: Entry) -> Entry:
@@ -90,7 +90,7 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except ValueError as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
+        raise InputError(f"{path} is damaged: {error}") from None
     require(isinstance(content, dict), f"{path} is damaged: it holds no JSON object")
     return content
 

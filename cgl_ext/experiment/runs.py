@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from cgl_ext._settings import require, unknown
+from cgl_ext._errors import InputError, require, unknown
 from cgl_ext.data import Dataset, load_dataset
 from cgl_ext.experiment.display import Display
 from cgl_ext.experiment.environment import environment
@@ -27,7 +27,7 @@ PathLike = str | os.PathLike[str]
 Strategies = str | type | Sequence[str | type]
 
 
-class RunsFailedError(ValueError):
+class RunsFailedError(InputError):
     """Failed runs left a strategy without a result. `result` holds what the others gave."""
 
     def __init__(self, result: Result) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from cgl_ext._settings import require
+from cgl_ext._errors import require
 from cgl_ext.data import Dataset
 from cgl_ext.experiment.cluster import run_on_ray
 from cgl_ext.experiment.display import Display

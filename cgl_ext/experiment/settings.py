@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from cgl_ext._settings import require, unknown
+from cgl_ext._errors import InputError, require, unknown
 from cgl_ext.data import Protocol
 from cgl_ext.learner import Training
 from cgl_ext.strategies import make_strategy
@@ -53,7 +53,7 @@ def check_keys(grid: Grid, strategies: Sequence[str]) -> None:
         reached = [strategy for strategy in strategies if scope in _scopes(strategy)]
         if not reached:
             scopes = {part for strategy in strategies for part in _scopes(strategy)}
-            raise ValueError(f"{key}: {unknown('chosen strategy', scope, sorted(scopes))}")
+            raise InputError(f"{key}: {unknown('chosen strategy', scope, sorted(scopes))}")
         require(
             name not in default_groups(reached[0])["protocol"],
             f"{key}: all strategies share the protocol; set {name} alone",

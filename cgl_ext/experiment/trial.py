@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from cgl_ext import __version__
-from cgl_ext._settings import unknown
+from cgl_ext._errors import unknown
 from cgl_ext.data import Dataset, Protocol, Stream, cut_tasks
 from cgl_ext.experiment.checkpoint import Checkpoint
 from cgl_ext.experiment.environment import arithmetic

@@ -19,18 +19,18 @@ class Adjacency(NamedTuple):
     chunks: Tensor | None = None  # int32 [chunks, 3]: row, begin and end of each piece of a hub
 
     @classmethod
-    def allocate(cls, length: Tensor) -> "Adjacency":
+    def allocate(cls, length: Tensor) -> Adjacency:
         """Return rows of these lengths, back to back and not yet filled."""
         ends = length.cumsum(0, dtype=torch.int64)
         entries = int(ends[-1]) if len(ends) else 0
         return cls(ends - length, length, empty([entries], dtype=torch.int32, device=length.device))
 
-    def select(self, rows: Tensor) -> "Adjacency":
+    def select(self, rows: Tensor) -> Adjacency:
         """Return a view of some rows."""
         start, length = self.start.index_select(0, rows), self.length.index_select(0, rows)
         return Adjacency(start, length, self.columns)
 
-    def packed(self, first: Tensor | None = None) -> "Adjacency":
+    def packed(self, first: Tensor | None = None) -> Adjacency:
         """Return a copy without gaps, in which row i begins with `first[i]` if that is given."""
         out = Adjacency.allocate(self.length if first is None else self.length + 1)
         _C.copy_rows(self.start, self.length, self.columns, first, out.start, out.columns)
@@ -42,7 +42,7 @@ class Adjacency(NamedTuple):
         rows = torch.repeat_interleave(tight.length.long(), output_size=len(tight.columns))
         return torch.stack([tight.columns, rows])
 
-    def with_chunks(self, hub_length: int) -> "Adjacency":
+    def with_chunks(self, hub_length: int) -> Adjacency:
         """Cut rows of more than `hub_length` neighbours into chunks; 0 leaves every row whole."""
         if not hub_length:
             return self._replace(chunks=None)
@@ -58,7 +58,7 @@ class Adjacency(NamedTuple):
         end = torch.minimum(begin + hub_length, sizes[hub])
         return self._replace(chunks=torch.stack([hubs[hub], begin, end], dim=1).int())
 
-    def to(self, device: torch.device) -> "Adjacency":
+    def to(self, device: torch.device) -> Adjacency:
         """Return a copy on `device`, without gaps and without chunks."""
         tight = self.packed()
         loops = None if self.loops is None else self.loops.to(device)

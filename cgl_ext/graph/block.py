@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cgl_ext import _C
+from cgl_ext._errors import InputError
 from cgl_ext._native import empty
 from cgl_ext.graph.adjacency import Adjacency, unfilled
 from cgl_ext.graph.checks import node_count
@@ -69,14 +70,14 @@ class Block:
 
     @staticmethod
     @eager
-    def stack(blocks: Iterable["Block"]) -> "Block":
+    def stack(blocks: Iterable[Block]) -> Block:
         """Join blocks, of one graph or several, along the diagonal: each reads its own sources."""
         parts = list(blocks)
         if not all(isinstance(part, Block) for part in parts):
             raise TypeError("Block.stack takes Blocks: make them with graph.block(rows)")
         devices = {str(part.device) for part in parts}
         if len(devices) != 1:
-            raise ValueError(f"Block.stack needs blocks on one device, got {sorted(devices)}")
+            raise InputError(f"Block.stack needs blocks on one device, got {sorted(devices)}")
         heights, widths = [len(part.rows) for part in parts], [len(part.sources) for part in parts]
         node_count(max(sum(heights), sum(widths)), "Block.stack")
         hub_length = max(part.hub_length for part in parts)

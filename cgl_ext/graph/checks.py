@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cgl_ext._errors import InputError
 from cgl_ext.graph.eager import unwrapped
 
 MAX_NODES = 2**31 - 1
@@ -29,9 +30,9 @@ def node_count(value: Any, name: str, known: int = 0) -> int:
     """Return `known + value`, checked to be a size that a graph can have."""
     count = integer(value, name)
     if count < 0:
-        raise ValueError(f"{name} must not be negative, got {count}")
+        raise InputError(f"{name} must not be negative, got {count}")
     if known + count > MAX_NODES:
-        raise ValueError(f"a graph holds at most 2^31 - 1 nodes; {name} makes it {known + count}")
+        raise InputError(f"a graph holds at most 2^31 - 1 nodes; {name} makes it {known + count}")
     return known + count
 
 
@@ -39,9 +40,9 @@ def usable_device(device: torch.device | str) -> torch.device:
     """Return the device, with its index, if graphs can live on it."""
     device = torch.device(device)
     if device.type not in ("cpu", "cuda"):
-        raise ValueError(f"graphs live on the CPU or a CUDA device, not on {device}")
+        raise InputError(f"graphs live on the CPU or a CUDA device, not on {device}")
     if device.type == "cuda" and not torch.cuda.is_available():
-        raise ValueError(f"{device} was asked for, but torch sees no CUDA device: use 'cpu'")
+        raise InputError(f"{device} was asked for, but torch sees no CUDA device: use 'cpu'")
     return torch.empty(0, device=device).device
 
 
@@ -53,7 +54,7 @@ def edge_list(edge_index: Ids | None, num_nodes: int, device: torch.device | Non
         edges = edges.reshape(2, 0)
     if edges.dim() != 2 or len(edges) != 2:
         hint = ": transpose it" if edges.dim() == 2 and edges.shape[1] == 2 else ""
-        raise ValueError(f"edge_index must have shape [2, E], got {list(edges.shape)}{hint}")
+        raise InputError(f"edge_index must have shape [2, E], got {list(edges.shape)}{hint}")
     return checked_ids(edges, num_nodes, "edge_index").to(device).contiguous()
 
 
@@ -61,10 +62,10 @@ def node_list(nodes: Ids, num_nodes: int, device: torch.device, name: str) -> Te
     """Return a new int64 vector of ids below `num_nodes`, from ids or from a mask."""
     ids = _as_tensor(nodes, name)
     if ids.dim() != 1:
-        raise ValueError(f"{name} must be a vector of node ids, got shape {list(ids.shape)}")
+        raise InputError(f"{name} must be a vector of node ids, got shape {list(ids.shape)}")
     if ids.dtype == torch.bool:
         if len(ids) != num_nodes:
-            raise ValueError(f"{name} is a mask of {len(ids)} nodes; the graph has {num_nodes}")
+            raise InputError(f"{name} is a mask of {len(ids)} nodes; the graph has {num_nodes}")
         ids = ids.nonzero()[:, 0]
     return checked_ids(ids, num_nodes, name).to(device, torch.int64, copy=True)
 

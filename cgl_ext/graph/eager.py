@@ -2,17 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 from torch._C import _functorch
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def eager(function: Callable[P, R]) -> Callable[P, R]:
+def eager[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Run `function` on real tensors, also when called under torch.compile or torch.func."""
 
     @functools.wraps(function)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cgl_ext._errors import InputError
 from cgl_ext.graph.adjacency import Adjacency
 from cgl_ext.graph.checks import MAX_NODES, checked_ids
 from cgl_ext.graph.store import Store
@@ -98,4 +99,4 @@ def _read_side(
 
 def _require(ok: object, reason: str) -> None:
     if not ok:
-        raise ValueError(f"the stored edges are damaged or belong to another graph: {reason}")
+        raise InputError(f"the stored edges are damaged or belong to another graph: {reason}")

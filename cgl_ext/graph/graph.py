@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from cgl_ext import _C
+from cgl_ext._errors import InputError
 from cgl_ext.graph.adjacency import Adjacency, sort_edges
 from cgl_ext.graph.block import Block, number_sources
 from cgl_ext.graph.checks import (
@@ -46,7 +47,7 @@ class Graph:
 
     @classmethod
     @eager
-    def from_edge_index(cls, edge_index: Ids, num_nodes: int, directed: bool = False) -> "Graph":
+    def from_edge_index(cls, edge_index: Ids, num_nodes: int, directed: bool = False) -> Graph:
         """Build a graph on the device of `edge_index`.
 
         Args:
@@ -85,7 +86,7 @@ class Graph:
         return self.incoming.edge_index()
 
     @eager
-    def to(self, device: torch.device | str) -> "Graph":
+    def to(self, device: torch.device | str) -> Graph:
         """Return this graph on `device`, with each row in the same order."""
         device = usable_device(device)
         if device == self.device:
@@ -95,7 +96,7 @@ class Graph:
         return Graph(incoming, outgoing, self.directed, self.lineage, self.depth)
 
     @eager
-    def subgraph(self, nodes: Ids) -> "Graph":
+    def subgraph(self, nodes: Ids) -> Graph:
         """Return the graph induced by `nodes`, in which a node's id is its position in `nodes`."""
         ids = node_list(nodes, self.num_nodes, self.device, "nodes")
         position = torch.full((self.num_nodes,), -1, dtype=torch.int32, device=self.device)
@@ -103,7 +104,7 @@ class Graph:
         position.index_copy_(0, ids, order)
         repeated = ids[position[ids] != order]
         if len(repeated):
-            raise ValueError(f"nodes lists node {int(repeated[0])} more than once")
+            raise InputError(f"nodes lists node {int(repeated[0])} more than once")
         rows = self.incoming.select(ids).packed()
         source = position.index_select(0, rows.columns)
         target = order.repeat_interleave(rows.length, output_size=len(source))
@@ -132,7 +133,7 @@ class Graph:
         """
         fanout, seed = integer(fanout, "fanout"), integer(seed, "seed")
         if fanout < 1:
-            raise ValueError(f"fanout must be at least 1, got {fanout}: block(rows) keeps them all")
+            raise InputError(f"fanout must be at least 1, got {fanout}: block(rows) keeps them all")
         ids = node_list(rows, self.num_nodes, self.device, "rows")
         whole = self.incoming.select(ids)
         kept = whole.length.clamp(max=min(fanout, MAX_NODES))
@@ -142,7 +143,7 @@ class Graph:
         block.gain = whole.length.clamp(min=1).double() / kept.clamp(min=1)
         return block
 
-    def follows(self, earlier: "Graph") -> bool:
+    def follows(self, earlier: Graph) -> bool:
         """Whether this graph is `earlier`, or grew from it."""
         if not isinstance(earlier, Graph):
             raise TypeError(f"expected a Graph, got {type(earlier).__name__}")
@@ -150,13 +151,13 @@ class Graph:
         return depth <= self.depth and self.lineage[depth] is earlier.lineage[depth]
 
     @eager
-    def entries_since(self, earlier: "Graph | None") -> dict[str, Tensor]:
+    def entries_since(self, earlier: Graph | None) -> dict[str, Tensor]:
         """Return what was appended after the snapshot `earlier` (None: everything), to be stored.
 
         `GrowingGraph.replay` appends it again, with each row in the same order.
         """
         if earlier is not None and not self.follows(earlier):
-            raise ValueError(f"{self} did not grow from {earlier}")
+            raise InputError(f"{self} did not grow from {earlier}")
         before = [None, None] if earlier is None else [earlier.incoming, earlier.outgoing]
         sides = [self.incoming, self.outgoing][: 1 + self.directed]
         return pack_entries(sides, before)

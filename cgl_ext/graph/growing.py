@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from cgl_ext._errors import InputError
 from cgl_ext.graph.adjacency import Adjacency
 from cgl_ext.graph.checks import Ids, edge_list, node_count, usable_device
 from cgl_ext.graph.eager import eager
@@ -73,7 +74,7 @@ class GrowingGraph:
         with _CHANGING:
             graph, stores = self._state
             if not graph.follows(earlier) or earlier.device != graph.device:
-                raise ValueError(f"cannot rewind to {earlier}: {graph} did not grow from it")
+                raise InputError(f"cannot rewind to {earlier}: {graph} did not grow from it")
             sides = (earlier.incoming, earlier.outgoing)
             cut = [store.cut(side.length) for store, side in zip(stores, sides, strict=False)]
             self._state = earlier, cut
@@ -89,7 +90,7 @@ class GrowingGraph:
         self._state = graph, stores
         return graph
 
-    def __copy__(self) -> "GrowingGraph":
+    def __copy__(self) -> GrowingGraph:
         return copy.deepcopy(self)  # two owners of one pool would overwrite each other's rows
 
     def __repr__(self) -> str:

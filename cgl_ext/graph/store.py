@@ -21,7 +21,7 @@ class Store(NamedTuple):
     used: int  # the pool is free from here on
 
     @classmethod
-    def blank(cls, device: torch.device) -> "Store":
+    def blank(cls, device: torch.device) -> Store:
         """Return a store without rows."""
         start, length, pool = unfilled(0, 0, device)[:3]
         return cls(start, length, length, length, pool, 0)
@@ -37,7 +37,7 @@ class Store(NamedTuple):
             _C.drop_known(self.start, self.length, self.ordered, self.pool, *batch[:3])
         return batch
 
-    def appended(self, batch: Adjacency) -> "Store":
+    def appended(self, batch: Adjacency) -> Store:
         """Return this store with each row of `batch` added to the end of the same row."""
         device = self.pool.device
         start = empty([len(batch.start)], dtype=torch.int64, device=device)
@@ -58,7 +58,7 @@ class Store(NamedTuple):
         _C.append_rows(*old, *batch[:3], start, length, ordered, pool)
         return Store(start, length, room, ordered, pool, used)
 
-    def cut(self, length: Tensor) -> "Store":
+    def cut(self, length: Tensor) -> Store:
         """Return this store with its rows cut back to an earlier snapshot's lengths."""
         rows = len(length)
         # Someone may still hold a later snapshot, so a row that loses entries loses its room too.

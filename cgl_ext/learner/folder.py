@@ -16,8 +16,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from cgl_ext._errors import InputError, require
 from cgl_ext._files import replacing, sync
-from cgl_ext._settings import require
 from cgl_ext.learner.tree import load_tree, tree_bytes
 
 FORMAT = 1
@@ -33,7 +33,7 @@ Manifest = dict[str, Any]
 Record = dict[str, Any]  # a file's name, bytes and sha256
 
 
-class DamagedError(ValueError):
+class DamagedError(InputError):
     """A state whose files are not as they were saved."""
 
 
@@ -72,7 +72,7 @@ class Folder:
         if not isinstance(manifest, dict) or manifest.get("kind") != _KIND:
             if self._names(_DATA):
                 raise damaged(self.path, f"{MANIFEST} cannot be read")
-            raise ValueError(f"{path} is not a state of cgl_ext; choose another folder")
+            raise InputError(f"{path} is not a state of cgl_ext; choose another folder")
         version = manifest.get("format")
         require(
             not (isinstance(version, int) and version > FORMAT),
@@ -91,14 +91,14 @@ class Folder:
         while True:
             manifest = self.manifest()
             if manifest is None:
-                raise ValueError(f"there is no state in {self.path}")
+                raise InputError(f"there is no state in {self.path}")
             try:
                 for record in _records(manifest):
                     if not re.fullmatch(_DATA, record["name"]):
                         raise damaged(self.path, f"{MANIFEST} lists {record['name']!r}")
                     if record["name"] not in fetched:
                         fetched[record["name"]] = fetch(manifest, record)
-            except (DamagedError, FileNotFoundError):
+            except DamagedError, FileNotFoundError:
                 if self.manifest() == manifest:
                     raise
                 continue  # a writer has moved on; most of its files are the same
@@ -141,7 +141,7 @@ class Folder:
         try:
             self._lock.acquire()
         except Timeout:
-            raise ValueError(
+            raise InputError(
                 f"another process is writing to the state in {self.path}; "
                 "try again when it has finished"
             ) from None

@@ -1,14 +1,12 @@
 """The labels that a learner has been given. Strategies never see this record."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cgl_ext._settings import require
+from cgl_ext._errors import InputError, require
 from cgl_ext.learner.inputs import as_integers, as_nodes
 from cgl_ext.nn.backbone import padded
 
@@ -44,7 +42,7 @@ class Labels:
             require(len(late[0]) == len(late[1]), f"{len(late[1])} labels for {len(late[0])} nodes")
             nodes, given = torch.cat([nodes, late[0]]), torch.cat([given, late[1]])
         for bad in given[given < -1][:1].tolist():
-            raise ValueError(f"a label must be at least 0, or -1 for unknown, got {bad}")
+            raise InputError(f"a label must be at least 0, or -1 for unknown, got {bad}")
         nodes, order = nodes[given >= 0].sort(stable=True)
         given = given[given >= 0][order]
         if len(nodes) == 0:
@@ -53,7 +51,7 @@ class Labels:
         earlier = padded(self.known, old + new, -1)[nodes]
         earlier[1:] = torch.where(nodes[1:] == nodes[:-1], given[:-1], earlier[1:])
         for at in ((earlier >= 0) & (earlier != given)).nonzero()[:1, 0].tolist():
-            raise ValueError(
+            raise InputError(
                 f"node {int(nodes[at])} is labelled {int(earlier[at])} already, "
                 f"and cannot be relabelled {int(given[at])}"
             )
@@ -76,5 +74,5 @@ class Labels:
         classes = as_integers("classes", classes, scores.device)
         require(len(classes) > 0, "classes is empty")
         for bad in classes[~torch.isin(classes, self.classes)][:1].tolist():
-            raise ValueError(f"class {bad} has not been learned")
+            raise InputError(f"class {bad} has not been learned")
         return scores.masked_fill(~torch.isin(self.classes, classes), -torch.inf)

@@ -1,7 +1,5 @@
 """A node classifier kept up to date on a growing graph."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Iterator
@@ -13,7 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cgl_ext._settings import require, unknown
+from cgl_ext._errors import InputError, require, unknown
+from cgl_ext.features import FeatureStore
+from cgl_ext.features.validation import as_chunk
 from cgl_ext.graph import Graph, GrowingGraph
 from cgl_ext.learner import inputs
 from cgl_ext.learner.labels import Labels
@@ -21,7 +21,6 @@ from cgl_ext.learner.loop import Progress, require_finite, train
 from cgl_ext.learner.training import Training
 from cgl_ext.learner.tree import map_tensors
 from cgl_ext.nn import BACKBONES, Adapter, Backbone
-from cgl_ext.nn.features import Csr, Features
 from cgl_ext.nn.field import View
 from cgl_ext.strategies import Examples, Strategy, Task, make_strategy
 from cgl_ext.strategies.optimizer import Adam
@@ -68,7 +67,7 @@ class Learner:
         self.extras: dict[str, Any] = {}  # names from files, and where the state was saved
 
         self.growing = GrowingGraph(directed=directed, device=self.device)
-        self.features = Features(0, getattr(torch, self.training.dtype), self.device)
+        self.features = FeatureStore(0, getattr(torch, self.training.dtype), self.device)
         self.trained_graph = self.graph  # as it was at the last task
         self.labels = Labels.none(self.device)
         self.model: Backbone | None = None  # built when the first label arrives
@@ -192,12 +191,12 @@ class Learner:
         self._adam, self.strategy.state = state["adam"], state["strategy"]
         self.trained_graph = self.graph
 
-    def _with_batch(self, x: Any) -> Features:
+    def _with_batch(self, x: Any) -> FeatureStore:
         features = self.features
-        chunk = None if x is None else inputs.as_chunk(x, features.dtype, self.device)
+        chunk = None if x is None else as_chunk(x, features.dtype, self.device)
         if chunk is None or len(chunk) == 0:
             return features
-        width = chunk.width if isinstance(chunk, Csr) else chunk.shape[1]
+        width = chunk.shape[1]
         require(
             features.width in (0, width),
             f"x has {width} features, but earlier batches had {features.width}",
@@ -280,7 +279,7 @@ class Learner:
     @torch.no_grad()
     def _evaluate(self, nodes: Any, hidden: bool) -> Tensor:
         if self.model is None:
-            raise ValueError("nothing has been learned yet: no batch so far had a label")
+            raise InputError("nothing has been learned yet: no batch so far had a label")
         if nodes is None:
             rows, place = torch.arange(self.num_nodes, device=self.device), slice(None)
         else:

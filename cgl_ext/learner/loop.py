@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from cgl_ext._errors import InputError
 from cgl_ext.graph import Block, Graph
 from cgl_ext.learner.capture import captured
 from cgl_ext.learner.training import Training
@@ -56,7 +57,7 @@ def train(
 def require_finite(task: Task, what: str, *tensors: Tensor) -> None:
     # Inf - inf is NaN too, and a sum is one pass with no temporary.
     if not all(tensor.detach().sum(dtype=torch.float64).isfinite() for tensor in tensors):
-        raise ValueError(
+        raise InputError(
             f"task {task.index + 1}: {what} stopped being finite; "
             "lower lr or the strategy's weights, or scale the features"
         )

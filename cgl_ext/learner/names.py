@@ -1,7 +1,5 @@
 """The text that users' files have for nodes, classes and feature columns."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count

@@ -1,7 +1,5 @@
 """A learner's constructor arguments as JSON. They never name code to import."""
 
-from __future__ import annotations
-
 import json
 from contextlib import suppress
 from dataclasses import asdict
@@ -10,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from cgl_ext._settings import require, unknown
+from cgl_ext._errors import require, unknown
 from cgl_ext.learner.training import Training
 from cgl_ext.nn import Adapter
 from cgl_ext.strategies import SSRM, STRATEGY_NAMES, Strategy, make_strategy, strategy_settings

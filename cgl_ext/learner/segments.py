@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cgl_ext._settings import require
+from cgl_ext._errors import require
 from cgl_ext.graph import GrowingGraph
 from cgl_ext.graph.adjacency import Adjacency
 from cgl_ext.learner.folder import Folder, Record

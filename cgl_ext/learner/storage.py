@@ -1,7 +1,5 @@
 """`Learner.save` and `Learner.load`. The format is described in docs/state.md."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cgl_ext._settings import require
+from cgl_ext._errors import InputError, require
+from cgl_ext.features import FeatureStore
 from cgl_ext.graph import Graph
 from cgl_ext.learner.folder import DamagedError, Folder, Manifest, Record, damaged, sealed
 from cgl_ext.learner.names import Names
@@ -27,7 +26,6 @@ from cgl_ext.learner.segments import (
 from cgl_ext.learner.stored_features import Verifier, chunk_of, files_from
 from cgl_ext.learner.tree import map_tensors
 from cgl_ext.nn.backbone import padded
-from cgl_ext.nn.features import Features
 from cgl_ext.strategies import Strategy
 
 if TYPE_CHECKING:
@@ -88,7 +86,7 @@ def load(
     try:
         learner = from_recipe(kind, manifest["learner"], device, strategy, backbone)
     except ValueError as error:
-        raise ValueError(f"cannot open the state in {folder.path}: {error}") from None
+        raise InputError(f"cannot open the state in {folder.path}: {error}") from None
     with _consistent(folder):
         learner.features = _features(learner.features, manifest, parts["features"], folder)
         state, labels = join_model(parts["model"]), join_labels(parts["labels"])
@@ -99,7 +97,7 @@ def load(
     except RuntimeError as error:
         if not manifest["learner"]["own_backbone"] and not manifest["learner"]["own_strategy"]:
             raise
-        raise ValueError(f"the weights in {folder.path} do not fit this model: {error}") from None
+        raise InputError(f"the weights in {folder.path} do not fit this model: {error}") from None
     with _consistent(folder):
         replay_edges(learner.growing, parts["later_edges"])
         counts = {manifest["nodes"], learner.num_nodes, len(learner.features)}
@@ -197,7 +195,9 @@ def _is_mapped(manifest: Manifest) -> bool:
     return sum(file["bytes"] for file in manifest["files"]["features"]) > MAPPED_ABOVE
 
 
-def _features(empty: Features, manifest: Manifest, files: list[Any], folder: Folder) -> Features:
+def _features(
+    empty: FeatureStore, manifest: Manifest, files: list[Any], folder: Folder
+) -> FeatureStore:
     features = replace(empty, width=manifest["features"])
     stored = [chunk for file in files for chunk in file]
     verifier = Verifier(stored, features, folder.path)

@@ -13,18 +13,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cgl_ext._settings import require
+from cgl_ext._errors import require
+from cgl_ext.features import Chunk, FeatureStore, SparseRows
 from cgl_ext.learner.folder import damaged
-from cgl_ext.nn.features import Csr, Features
 
 _BLOCK_BYTES = 1 << 15
 _FILE_BYTES = 1 << 28  # bounds the copy that writing a file takes
 
-Chunk = Tensor | Csr
 Stored = dict[str, Any]  # a chunk's arrays, `block_rows` and `checksums`
 
 
-def files_from(features: Features, first: int) -> Iterator[list[Stored]]:
+def files_from(features: FeatureStore, first: int) -> Iterator[list[Stored]]:
     """The contents of the files that hold the rows from `first` on."""
     if features.verify is not None:  # or damaged rows would be saved with fresh checksums
         features.verify(torch.arange(first, len(features)))
@@ -38,21 +37,23 @@ def files_from(features: Features, first: int) -> Iterator[list[Stored]]:
 def join_features(files: Sequence[list[Stored]]) -> list[Stored]:
     """Several files as one. Dense stays dense and sparse sparse: that decides which kernels run."""
     chunks: list[Any] = [chunk_of(stored) for file in files for stored in file]
-    runs = groupby(chunks, lambda chunk: isinstance(chunk, Csr))
-    return [_stored((Csr.concatenate if sparse else torch.cat)([*run])) for sparse, run in runs]
+    runs = groupby(chunks, lambda chunk: isinstance(chunk, SparseRows))
+    return [
+        _stored((SparseRows.concatenate if sparse else torch.cat)([*run])) for sparse, run in runs
+    ]
 
 
 def chunk_of(stored: Stored) -> Chunk:
     """The rows themselves."""
     if "dense" in stored:
         return stored["dense"]
-    return Csr(stored["offsets"], stored["columns"], stored["values"], stored["width"])
+    return SparseRows(stored["offsets"], stored["columns"], stored["values"], stored["width"])
 
 
 class Verifier:
     """Checks the blocks that hold some nodes' rows, each block once."""
 
-    def __init__(self, stored: Sequence[Stored], like: Features, state: Path) -> None:
+    def __init__(self, stored: Sequence[Stored], like: FeatureStore, state: Path) -> None:
         self._chunks, self._state = [*map(chunk_of, stored)], state
         # A row a block: the node after its last, its chunk, its rows there, and its checksum.
         blocks, first = [np.empty((0, 5), np.int64)], 0
@@ -80,7 +81,9 @@ class Verifier:
         arrays = [*map(_arrays, self._chunks)] if len(blocks) else []
         for end, owner, start, stop, checksum in self._blocks[blocks].tolist():
             chunk, parts = self._chunks[owner], _block(arrays[owner], start, stop)
-            if _checksum(parts) != checksum or (isinstance(chunk, Csr) and _strays(parts, chunk)):
+            if _checksum(parts) != checksum or (
+                isinstance(chunk, SparseRows) and _strays(parts, chunk)
+            ):
                 nodes = f"{end - stop + start:,} to {end - 1:,}"
                 raise damaged(self._state, f"the features of nodes {nodes} have changed")
         self._unchecked[blocks] = False
@@ -89,12 +92,18 @@ class Verifier:
 def _stored(chunk: Chunk) -> Stored:
     rows, arrays = _rows_within(chunk, _BLOCK_BYTES), _arrays(chunk)
     sums = [_checksum(_block(arrays, start, start + rows)) for start in range(0, len(chunk), rows)]
-    own = vars(chunk) if isinstance(chunk, Csr) else {"dense": chunk}
+    own = (
+        {"dense": chunk}
+        if isinstance(chunk, Tensor)
+        else {key: getattr(chunk, key) for key in chunk.__match_args__}
+    )
     return {**own, "block_rows": rows, "checksums": torch.tensor(sums)}
 
 
 def _tensors(chunk: Chunk) -> list[Tensor]:
-    return [chunk.offsets, chunk.columns, chunk.values] if isinstance(chunk, Csr) else [chunk]
+    return (
+        [chunk.offsets, chunk.columns, chunk.values] if isinstance(chunk, SparseRows) else [chunk]
+    )
 
 
 def _arrays(chunk: Chunk) -> list[np.ndarray]:
@@ -115,8 +124,8 @@ def _block(arrays: Sequence[Any], start: int, stop: int) -> list[Any]:
 
 def _cut(chunk: Chunk, start: int, stop: int) -> Chunk:
     parts = _block(_tensors(chunk), start, stop)
-    if isinstance(chunk, Csr):
-        return Csr(parts[0] - parts[0][0], parts[1], parts[2], chunk.width)
+    if isinstance(chunk, SparseRows):
+        return SparseRows(parts[0] - parts[0][0], parts[1], parts[2], chunk.width)
     return parts[0]
 
 
@@ -127,15 +136,15 @@ def _checksum(parts: Sequence[np.ndarray]) -> int:
     return checksum
 
 
-def _fits(chunk: Chunk, like: Features) -> bool:
-    if isinstance(chunk, Csr):
+def _fits(chunk: Chunk, like: FeatureStore) -> bool:
+    if isinstance(chunk, SparseRows):
         types = [(tensor.dtype, tensor.dim()) for tensor in _tensors(chunk)]
         expected = [(torch.int64, 1), (torch.int32, 1), (like.dtype, 1)]
         return (chunk.width, types) == (like.width, expected)
     return (chunk.dtype, chunk.shape[1:]) == (like.dtype, (like.width,))
 
 
-def _strays(parts: Sequence[np.ndarray], chunk: Csr) -> bool:
+def _strays(parts: Sequence[np.ndarray], chunk: SparseRows) -> bool:
     """Whether a sparse block has an index that no kernel may see, whatever its checksum says."""
     offsets, columns, values = parts
     ordered = offsets[0] >= 0 and (offsets[1:] >= offsets[:-1]).all()

@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from cgl_ext._settings import require
+from cgl_ext._errors import InputError, require
 from cgl_ext.data.batch import Batch, FileOptions, Known, read_batch, read_ids
 from cgl_ext.data.batch.columns import header_with, open_table
 from cgl_ext.data.batch.table import quoted
@@ -66,7 +66,7 @@ def learn_files(
     learner.learn(batch.x, batch.edge_index, labels=late, ids="global", progress=progress)
     if not any(learner.batches[-1].values()) and (batch.edge_index.numel() or len(y)):
         learner.batches.pop()
-        raise ValueError(
+        raise InputError(
             f"{' and '.join(map(str, files.values()))}: this batch was learned before; "
             "it has no edge or label that is new"
         )
@@ -133,7 +133,7 @@ def _refuse_changes(learner: Learner, batch: Batch, y: Tensor, names: Names) -> 
     known = padded(learner.labels.known.cpu(), learner.num_nodes + len(batch.ids), -1)
     earlier = known[batch.label_nodes]
     for at in ((earlier >= 0) & (earlier != y)).nonzero()[:1, 0].tolist():
-        raise ValueError(
+        raise InputError(
             f"{batch.where_label(at)}: node {quoted(names.ids[batch.label_nodes[at]])} is labelled "
             f"{quoted(names.labels[int(earlier[at])])} already, and what was learned from that "
             f"cannot be undone; remove the row that makes it {quoted(batch.labels[at])}"

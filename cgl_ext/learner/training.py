@@ -3,7 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from cgl_ext._settings import check_fields, require, unknown
+from cgl_ext._errors import require, unknown
+from cgl_ext._settings import check_fields
 from cgl_ext.nn.backbone import Architecture
 
 
@@ -33,7 +34,7 @@ class Training:
         require(min(self.fanouts, default=0) > 0, f"fanouts must be above 0, got {self.fanouts}")
 
     @classmethod
-    def named(cls, settings: dict[str, Any]) -> "Training":
+    def named(cls, settings: dict[str, Any]) -> Training:
         names = [field.name for field in fields(cls)]
         for name in settings.keys() - set(names):
             raise unknown("setting", name, names)

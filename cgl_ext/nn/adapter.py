@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cgl_ext._settings import require
+from cgl_ext._errors import require
 from cgl_ext.nn.backbone import Architecture, Backbone, Outputs, split_hidden
 from cgl_ext.nn.conv import Dense
 from cgl_ext.nn.field import Field
@@ -32,7 +32,7 @@ class Adapter(Backbone):
         self.local = hops is not None
         self.hops = 0 if hops is None else hops + 1  # one more keeps the outermost degrees right
 
-    def build(self, shape: Architecture) -> "Adapter":
+    def build(self, shape: Architecture) -> Adapter:
         """Add the output layer, after one call that shows the width and builds lazy parameters."""
         self.module.cpu().float().eval()
         with torch.no_grad():

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cgl_ext._settings import require
+from cgl_ext._errors import InputError, require
+from cgl_ext.features import SparseRows
 from cgl_ext.graph import Block, Graph
 from cgl_ext.ops.aggregate import gcn_aggregate
 from cgl_ext.ops.mlp import linear
-from cgl_ext.ops.sparse_matmul import SparseRows, sparse_matmul
+from cgl_ext.ops.sparse_matmul import sparse_matmul
 
 
 class Propagated(NamedTuple):
@@ -94,7 +95,7 @@ class GCNConv(Dense):
         if isinstance(x, Tensor):
             width, out_features = self.weight.shape
             if x.dim() != 2 or x.shape[1] != width:
-                raise ValueError(f"expected x of shape [nodes, {width}], got {list(x.shape)}")
+                raise InputError(f"expected x of shape [nodes, {width}], got {list(x.shape)}")
             if width <= out_features:
                 x = self.propagate(x, graph)
         if isinstance(x, Propagated):

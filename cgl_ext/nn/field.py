@@ -6,9 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cgl_ext.features import FeatureStore, SparseRows
 from cgl_ext.graph import Block, Graph
-from cgl_ext.nn.features import Csr, Features
-from cgl_ext.ops.sparse_matmul import SparseRows
 
 
 class View(NamedTuple):
@@ -16,7 +15,7 @@ class View(NamedTuple):
 
     graph: Graph
     rows: Tensor
-    features: Features
+    features: FeatureStore
     ids: Tensor | None = None  # each graph node's row in `features`; None: its own id
 
     def feature_ids(self) -> Tensor:
@@ -66,8 +65,7 @@ class Field:
         if not all(view.features.is_sparse for view in self.inputs):
             return self.dense()
         parts = [view.features.sparse(view.feature_ids()) for view in self._merged_inputs()]
-        rows = Csr.concatenate(parts)
-        return SparseRows(rows.offsets, rows.columns, rows.values, rows.width)
+        return SparseRows.concatenate(parts)
 
     def _merged_inputs(self) -> list[View]:
         first = self.inputs[0]

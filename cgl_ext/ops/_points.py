@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from cgl_ext._errors import InputError
 from cgl_ext._native import empty
 
 _MOST = 2**31 - 1
@@ -17,9 +18,9 @@ def as_points(name: str, x: Tensor) -> Tensor:
     if not x.is_floating_point():
         raise TypeError(f"{name} must hold floating-point numbers, got {x.dtype}: call .float()")
     if x.dim() != 2:
-        raise ValueError(f"{name} must have shape [rows, width], got {list(x.shape)}")
+        raise InputError(f"{name} must have shape [rows, width], got {list(x.shape)}")
     if x.shape[0] > _MOST or x.shape[1] > _MOST:
-        raise ValueError(f"{name} may have at most {_MOST} rows and columns, got {list(x.shape)}")
+        raise InputError(f"{name} may have at most {_MOST} rows and columns, got {list(x.shape)}")
     return (x if x.element_size() >= 4 else x.float()).contiguous()
 
 

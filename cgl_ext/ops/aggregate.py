@@ -9,8 +9,8 @@ from torch._C import _has_storage
 from torch.autograd import Function
 
 from cgl_ext import _C
+from cgl_ext._errors import InputError, unknown
 from cgl_ext._native import empty
-from cgl_ext._settings import unknown
 from cgl_ext.graph import Block, Graph
 from cgl_ext.graph.checks import Ids, node_list
 from cgl_ext.graph.eager import eager
@@ -91,12 +91,12 @@ def _check_input(x: Tensor, graph: Graph | Block) -> None:
             f"x must be a dense float16, bfloat16, float32 or float64 tensor, got {got}"
         )
     if x.dim() != 2 or x.shape[0] != degree.shape[0]:
-        raise ValueError(
+        raise InputError(
             f"x must have shape [{degree.shape[0]}, width], a row for each {kind}, "
             f"got {list(x.shape)}"
         )
     if x.device != degree.device:
-        raise ValueError(f"x is on {x.device} and the graph on {degree.device}: move one with .to")
+        raise InputError(f"x is on {x.device} and the graph on {degree.device}: move one with .to")
 
 
 def _checked_bias(bias: Tensor, x: Tensor) -> Tensor:
@@ -104,9 +104,9 @@ def _checked_bias(bias: Tensor, x: Tensor) -> Tensor:
     if not isinstance(bias, Tensor) or bias.layout != torch.strided:
         raise TypeError(f"bias must be a dense tensor or None, got {type(bias).__name__}")
     if bias.shape != (x.shape[1],):
-        raise ValueError(f"bias must have shape [{x.shape[1]}], got {list(bias.shape)}")
+        raise InputError(f"bias must have shape [{x.shape[1]}], got {list(bias.shape)}")
     if bias.device != x.device:
-        raise ValueError(f"x is on {x.device} and bias on {bias.device}: move one with .to")
+        raise InputError(f"x is on {x.device} and bias on {bias.device}: move one with .to")
     if bias.dtype == dtype:
         return bias
     mixed = torch.is_autocast_enabled(x.device.type) and _SUM_TYPES.get(bias.dtype) == dtype
@@ -118,7 +118,7 @@ def _checked_bias(bias: Tensor, x: Tensor) -> Tensor:
 @eager
 def _block_of_rows(graph: Graph | Block, rows: Ids) -> Block:
     if isinstance(graph, Block):
-        raise ValueError("rows= needs a Graph: a Block has its rows already")
+        raise InputError("rows= needs a Graph: a Block has its rows already")
     ids = node_list(rows, graph.num_nodes, graph.device, "rows")
     # Gathering the sources of many rows would cost more than it saves.
     few = 4 * (len(ids) + int(graph.incoming.length.index_select(0, ids).sum())) < graph.num_nodes

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cgl_ext import _C
+from cgl_ext._errors import InputError
 from cgl_ext.ops._points import as_points, workspace
 
 _SAMPLED_PAIRS = 4096
@@ -76,7 +77,7 @@ def _select(
     if isinstance(budget, bool) or not isinstance(budget, numbers.Integral):
         raise TypeError(f"budget must be a whole number of rows a class, got {budget!r}")
     if budget < 0:
-        raise ValueError(f"budget must not be negative, got {budget}")
+        raise InputError(f"budget must not be negative, got {budget}")
     source = "cpu" if generator is None else generator.device
     rows = torch.randperm(len(x), generator=generator, device=source).to(x.device)
     order, starts, ends = _classes(labels)
@@ -95,9 +96,9 @@ def _checked_rows(x: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         found = labels.dtype if isinstance(labels, Tensor) else type(labels).__name__
         raise TypeError(f"labels must be a tensor of integers, got {found}")
     if labels.shape != x.shape[:1]:
-        raise ValueError(f"labels must have shape [{len(x)}], got {list(labels.shape)}")
+        raise InputError(f"labels must have shape [{len(x)}], got {list(labels.shape)}")
     if labels.device != x.device:
-        raise ValueError(f"x and labels must be on one device, got {x.device} and {labels.device}")
+        raise InputError(f"x and labels must be on one device, got {x.device} and {labels.device}")
     return x, labels.long()
 
 
@@ -105,7 +106,7 @@ def _checked_radius(radius: float) -> float:
     if not isinstance(radius, (float, numbers.Real, Tensor)):  # torch 2.6 compiles no union
         raise TypeError(f"radius must be a number, got {radius!r}")
     if not radius >= 0:
-        raise ValueError(f"radius must be 0 or more, got {radius}")
+        raise InputError(f"radius must be 0 or more, got {radius}")
     return float(radius)
 
 
@@ -136,7 +137,7 @@ def _radius_count(x: Tensor, labels: Tensor, radius: float) -> Tensor:
     if not x.sum().isfinite():  # one fast pass; a sum that merely overflows is cleared below
         bad = (~x.isfinite().all(dim=1)).nonzero()
         if len(bad):
-            raise ValueError(f"row {int(bad[0])} of x holds NaN or infinity: fill it or drop it")
+            raise InputError(f"row {int(bad[0])} of x holds NaN or infinity: fill it or drop it")
     counts = labels.new_zeros(len(x))
     if len(x) > 0 and radius > 0:
         x = x.contiguous()  # a compiler may have chosen other strides

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from cgl_ext import _C
+from cgl_ext._errors import require
 from cgl_ext._native import empty
-from cgl_ext._settings import require
 from cgl_ext.ops._context import direct, transformed
 from cgl_ext.ops._lending import lent
 

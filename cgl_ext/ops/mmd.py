@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cgl_ext import _C
-from cgl_ext._settings import unknown
+from cgl_ext._errors import InputError, unknown
 from cgl_ext.ops._points import as_points, workspace
 
 _KERNELS = ("gaussian", "laplacian")
@@ -41,11 +41,11 @@ def mmd2(
     """
     x, y = as_points("x", x), as_points("y", y)
     if x.shape[1] != y.shape[1]:
-        raise ValueError(f"x and y must have one width, got {x.shape[1]} and {y.shape[1]}")
+        raise InputError(f"x and y must have one width, got {x.shape[1]} and {y.shape[1]}")
     if x.dtype != y.dtype:
         raise TypeError("x and y must both be float64, or neither: convert one with .to()")
     if x.device != y.device:
-        raise ValueError(f"x and y must be on one device, got {x.device} and {y.device}")
+        raise InputError(f"x and y must be on one device, got {x.device} and {y.device}")
     if kernel not in _KERNELS:
         raise unknown("kernel", kernel, _KERNELS)
     recording = torch.is_grad_enabled()
@@ -61,10 +61,10 @@ def mmd2(
 def _checked_alphas(alphas: Sequence[float]) -> list[float]:
     try:
         values = [float(alpha) for alpha in alphas]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise TypeError(f"alphas must be a sequence of numbers, got {alphas!r}") from None
     if not values or not all(0 < alpha < math.inf for alpha in values):
-        raise ValueError(f"alphas must be one or more positive, finite numbers, got {values}")
+        raise InputError(f"alphas must be one or more positive, finite numbers, got {values}")
     return values
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from cgl_ext.ops.sparse_matmul import SparseRows
+from cgl_ext.features import SparseRows
 
 
 def sparse_matmul(rows: SparseRows, weight: Tensor) -> Tensor:

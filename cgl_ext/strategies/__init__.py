@@ -1,8 +1,8 @@
 """The strategies, and the hooks to write another in."""
 
-from cgl_ext.strategies.analytic import Analytic
 from cgl_ext.strategies.bare import Bare
 from cgl_ext.strategies.base import Strategy
+from cgl_ext.strategies.closed_form.analytic import Analytic
 from cgl_ext.strategies.ergnn import ERGNN
 from cgl_ext.strategies.ewc import EWC
 from cgl_ext.strategies.examples import Examples

@@ -1,21 +1,18 @@
 """The hooks that every strategy is written in."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
-from cgl_ext._settings import check_fields, require
+from cgl_ext._errors import require
+from cgl_ext._settings import check_fields
 from cgl_ext.nn.backbone import Architecture, Backbone, Weights
 from cgl_ext.strategies.examples import Examples
 from cgl_ext.strategies.step import Step
 from cgl_ext.strategies.task import Task
-
-Self = TypeVar("Self", bound="Strategy")
 
 
 class Strategy:
@@ -89,7 +86,7 @@ class Strategy:
         """The values of the dataclass's fields."""
         return {name: getattr(self, name) for name in setting_names(type(self))}
 
-    def fresh(self: Self) -> Self:
+    def fresh(self) -> Self:
         """A copy that has learned nothing."""
         other = copy.copy(self)
         other.state = {}

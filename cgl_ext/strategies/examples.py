@@ -1,7 +1,5 @@
 """Labelled nodes, and the ways to choose some of them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import torch

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cgl_ext._settings import require
+from cgl_ext._errors import require
 from cgl_ext.nn.backbone import Backbone
 from cgl_ext.strategies.base import Strategy
 from cgl_ext.strategies.step import Step

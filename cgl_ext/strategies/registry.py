@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import Any
 
-from cgl_ext._settings import require, unknown
-from cgl_ext.strategies.analytic import Analytic
+from cgl_ext._errors import InputError, require, unknown
 from cgl_ext.strategies.bare import Bare
 from cgl_ext.strategies.base import Strategy, setting_names
+from cgl_ext.strategies.closed_form.analytic import Analytic
 from cgl_ext.strategies.ergnn import ERGNN
 from cgl_ext.strategies.ewc import EWC
 from cgl_ext.strategies.gem import GEM
@@ -69,7 +69,7 @@ def _find(name: str) -> type[Strategy]:
     try:
         kind = getattr(import_module(module), attribute, None)
     except ImportError as error:
-        raise ValueError(f"cannot import the strategy {name!r}: {error}") from error
+        raise InputError(f"cannot import the strategy {name!r}: {error}") from error
     if not (isinstance(kind, type) and issubclass(kind, Strategy)):
-        raise ValueError(f"{module} has no subclass of cgl_ext.Strategy called {attribute!r}")
+        raise InputError(f"{module} has no subclass of cgl_ext.Strategy called {attribute!r}")
     return kind

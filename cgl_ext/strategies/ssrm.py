@@ -1,12 +1,10 @@
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cgl_ext._settings import require
+from cgl_ext._errors import require
 from cgl_ext.nn.backbone import Backbone
 from cgl_ext.ops.mmd import mmd2
 from cgl_ext.strategies.base import Strategy, tensor_bytes

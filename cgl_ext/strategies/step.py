@@ -1,7 +1,5 @@
 """One training step, as a strategy sees it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple

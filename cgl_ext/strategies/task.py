@@ -1,7 +1,5 @@
 """All that a strategy may know about the present task."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -9,10 +7,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from cgl_ext._settings import require, unknown
+from cgl_ext._errors import require, unknown
+from cgl_ext.features import FeatureStore
 from cgl_ext.graph import Graph
 from cgl_ext.nn.backbone import Backbone, Weights
-from cgl_ext.nn.features import Features
 from cgl_ext.nn.field import Cut, View, whole
 from cgl_ext.ops.cross_entropy import cross_entropy
 from cgl_ext.strategies.examples import Examples
@@ -74,7 +72,7 @@ class Task:
     num_old_classes: int
     graph: Graph
     previous_graph: Graph  # as it was when the previous task was learned
-    store: Features
+    store: FeatureStore
     model: Backbone
     generator: torch.Generator  # on the CPU, seeded for this task
     lr: float
@@ -194,7 +192,7 @@ class Task:
         rows = torch.arange(len(examples), device=examples.nodes.device)
         if features is None:
             return View(graph, rows, self.store, examples.nodes)
-        return View(graph, rows, Features.of(features))
+        return View(graph, rows, FeatureStore.of(features))
 
 
 def batch_loss(batch: Batch, logits: Tensor, weights: Tensor | None = None) -> Tensor:

@@ -4,13 +4,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from cgl_ext.features import SparseRows
 from cgl_ext.nn.backbone import Architecture, Backbone, Outputs, split_hidden
 from cgl_ext.nn.conv import Dense, product
-from cgl_ext.nn.features import Csr
 from cgl_ext.nn.field import Field, whole
 from cgl_ext.ops.aggregate import gcn_aggregate
 from cgl_ext.ops.mlp import mlp
-from cgl_ext.ops.sparse_matmul import SparseRows
 from cgl_ext.strategies.base import Strategy, tensor_bytes
 from cgl_ext.strategies.examples import lowest_in_class
 from cgl_ext.strategies.step import Step
@@ -56,9 +55,7 @@ class PropagatedMLP(Backbone):
         rows = propagate(x, field) if any(block.num_edges for block in field.blocks) else x
         # Only training takes enough products to repay the conversion.
         if torch.is_grad_enabled() and rows.count_nonzero() < SPARSE_BELOW * rows.numel():
-            sparse = Csr.of(rows)
-            x = SparseRows(sparse.offsets, sparse.columns, sparse.values, sparse.width)
-            return Constants(field, x, propagated=True)
+            return Constants(field, SparseRows.of(rows), propagated=True)
         return Constants(field, rows, propagated=True)
 
     def forward(self, constants: Constants) -> Outputs:

@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
+from cgl_ext._errors import InputError
 from cgl_ext.data.batch.spelling import proven_decimal_mark
 from cgl_ext.data.batch.table import Table
 from cgl_ext.data.errors import FileError, reading
@@ -136,12 +137,12 @@ class DelimitedTable(Table):
                         file.readline()
                     yield file
             except UnicodeError:
-                raise ValueError(
+                raise InputError(
                     f'this is not {self._encoding} text; save it as "CSV UTF-8", or give '
                     "--encoding (cp1252 for Excel's plain CSV, utf-16 for its Unicode text)"
                 ) from None
             except csv.Error as error:
-                raise ValueError(f"{error}; is a closing quote missing?") from None
+                raise InputError(f"{error}; is a closing quote missing?") from None
 
 
 def _split(lines: Iterable[str], separator: str) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from cgl_ext._errors import InputError
 from cgl_ext.data.arrays import read_npy, read_sparse
 from cgl_ext.data.batch.columns import (
     header_with,
@@ -90,15 +91,15 @@ class FeatureReader:
         matrix: Any = read_npy(path) if path.suffix.lower() == ".npy" else read_sparse(path)
         with reading(path):
             if matrix.shape[:1] != (len(self.ids),):
-                raise ValueError(
+                raise InputError(
                     f"the shape is {list(matrix.shape)}; expected a row for each of the "
                     f"{len(self.ids):,} nodes, in the order of their file"
                 )
             x = as_features(matrix[:, None] if matrix.ndim == 1 else matrix)
             if x.shape[1] == 0:
-                raise ValueError("there are no feature columns")
+                raise InputError("there are no feature columns")
             if self.known is not None and x.shape[1] != len(self.known):
-                raise ValueError(
+                raise InputError(
                     f"there are {x.shape[1]:,} feature columns, but earlier batches had "
                     f"{len(self.known):,}"
                 )

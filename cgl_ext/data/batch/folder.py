@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cgl_ext._settings import require
+from cgl_ext._errors import require
 from cgl_ext.data.batch.reader import read_batch
 from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.options import FileOptions

@@ -23,13 +23,13 @@ class Known:
     feature_names: tuple[str, ...] | None
 
     @classmethod
-    def of(cls, ids: Iterable[str] = (), feature_names: Iterable[str] | None = None) -> "Known":
+    def of(cls, ids: Iterable[str] = (), feature_names: Iterable[str] | None = None) -> Known:
         """Build one from all ids so far, in order of arrival."""
         index = text_index(ids if isinstance(ids, np.ndarray) else list(ids))
         names = None if feature_names is None else tuple(feature_names)
         return cls(len(index), lambda asked: index.get_indexer(text_index(asked)), names)
 
-    def followed_by(self, ids: np.ndarray) -> "Known":
+    def followed_by(self, ids: np.ndarray) -> Known:
         """What is known once the nodes `ids` have come too."""
         new = Known.of(ids)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from cgl_ext._errors import InputError
 from cgl_ext.data.batch.table import Table
 from cgl_ext.data.errors import FileError, reading
 
@@ -19,7 +20,7 @@ class ParquetTable(Table):
             try:
                 frame = pd.read_parquet(path, engine="pyarrow")
             except ImportError:
-                raise ValueError('Parquet needs: pip install "cgl_ext[parquet]"') from None
+                raise InputError('Parquet needs: pip install "cgl_ext[parquet]"') from None
         named = [name for name in frame.index.names if name not in (None, *frame.columns)]
         frame = frame.reset_index(named) if named else frame
         self.names = [str(name).strip() for name in frame.columns]

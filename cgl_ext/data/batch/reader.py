@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cgl_ext._settings import require
+from cgl_ext._errors import require
 from cgl_ext.data.batch.columns import (
     header_with,
     names_for,

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from cgl_ext._errors import InputError
+
 _GROUPERS = {".": ", '’\u00a0\u202f", ",": ". '’\u00a0\u202f"}
 _NUMBER = {
     mark: re.compile(
@@ -22,7 +24,7 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 _DAY_AND_MONTH = r"^(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d{2})\b(.*)$"
 
 
-class CellError(ValueError):
+class CellError(InputError):
     """A fault of the cell at `index`, which the caller turns into a file and line."""
 
     def __init__(self, index: int, message: str) -> None:

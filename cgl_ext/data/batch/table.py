@@ -39,14 +39,14 @@ class Text:
     where: Callable[[int], str]
 
     @classmethod
-    def of(cls, cells: np.ndarray, where: Callable[[int], str]) -> "Text":
+    def of(cls, cells: np.ndarray, where: Callable[[int], str]) -> Text:
         """Trim the cells; a missing one becomes the empty string."""
         codes, values = pd.factorize(cells)
         if (codes < 0).any():
             codes, values = pd.factorize(np.where(codes < 0, "", cells))
         return cls(codes, values, where).rewritten(str.strip)
 
-    def rewritten(self, change: Callable[[str], str]) -> "Text":
+    def rewritten(self, change: Callable[[str], str]) -> Text:
         """The column with `change` applied to every cell."""
         changed = np.fromiter(map(change, self.values), object, len(self.values))
         if (changed == self.values).all():

@@ -11,7 +11,8 @@ from step_checks import (
     with_gradients,
 )
 
-from cgl_ext.ops.sparse_matmul import SparseRows, sparse_matmul
+from cgl_ext.features import SparseRows
+from cgl_ext.ops.sparse_matmul import sparse_matmul
 from cgl_ext.reference import sparse_matmul as reference
 
 
@@ -59,23 +60,6 @@ def test_bits_do_not_depend_on_threads(real_device, length, width, outputs):
     rows = sample([length] * 301, width, real_device)
     weight = torch.randn(width, outputs, device=real_device)
     assert_same_bits_on_any_threads(lambda: with_gradients(partial(sparse_matmul, rows), weight))
-
-
-@pytest.mark.parametrize(
-    ("offsets", "columns", "error", "message"),
-    [
-        ([0, 2], [0, 3], IndexError, "column 3 is outside 0 to 2"),
-        ([0, 2], [-1, 0], IndexError, "column -1"),
-        ([0, 3], [0, 1], ValueError, "must rise"),
-        ([1, 2], [0, 1], ValueError, "must rise"),
-        ([0, 3, 2], [0, 1], ValueError, "must rise"),
-        ([0, 1], [0], ValueError, "of one length"),
-        ([0.0, 2.0], [0, 1], TypeError, "offsets must be int64"),
-    ],
-)
-def test_refuses_a_broken_matrix(offsets, columns, error, message):
-    with pytest.raises(error, match=message):
-        SparseRows(torch.tensor(offsets), torch.tensor(columns).int(), torch.ones(2), 3)
 
 
 def test_refuses_a_weight_of_another_height():

@@ -12,9 +12,9 @@ from own_files import contents, unsynced  # noqa: F401
 from streams import EVERY_STRATEGY, batches, small_learner, trained
 
 from cgl_ext import Learner, Strategy
+from cgl_ext.features import SparseRows
 from cgl_ext.learner import segments, stored_features
 from cgl_ext.learner.tree import load_tree, map_tensors, save_tree
-from cgl_ext.nn.features import Csr
 from cgl_ext.strategies import SSRM
 
 
@@ -134,7 +134,7 @@ def test_an_unchanged_model_is_not_written_again(tmp_path):
 
 def test_sparse_features_stay_sparse(tmp_path):
     trained(stream=batches(sparse=True)).save(tmp_path)
-    assert all(isinstance(chunk, Csr) for chunk in Learner.load(tmp_path).features.chunks)
+    assert all(isinstance(chunk, SparseRows) for chunk in Learner.load(tmp_path).features.chunks)
 
 
 def test_weights_changed_by_hand_and_a_return_to_earlier_labels_are_saved(tmp_path):

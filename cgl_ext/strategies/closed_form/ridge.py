@@ -1,7 +1,5 @@
 """Class-balanced ridge regression from running sums, in float64."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cache

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from cgl_ext.nn.features import Csr, Features
+from cgl_ext.features.sparse import SparseRows
+from cgl_ext.features.store import FeatureStore
 
 SAMPLE = 1024  # nodes from which the centres are taken
 LINEAR = 4.0  # scaled values are compressed beyond this
@@ -27,7 +28,7 @@ class ColumnScaler(nn.Module):
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("spread", torch.zeros(features))
 
-    def reset(self, features: Features) -> None:
+    def reset(self, features: FeatureStore) -> None:
         """Take the centres from all nodes, and forget the spreads."""
         rows = features.sparse(evenly(len(features), SAMPLE, features.device))
         filled = torch.bincount(rows.columns, minlength=rows.width) * 2 >= len(rows)
@@ -41,7 +42,7 @@ class ColumnScaler(nn.Module):
         self.centre.zero_()[filled] = median.masked_fill(indicator, 0)
         self.spread.zero_()
 
-    def measure(self, features: Features, start: int) -> None:
+    def measure(self, features: FeatureStore, start: int) -> None:
         """Set the spread of each column that first varies among the nodes from `start` on."""
         unset = self.spread == 0
         if start == len(features) or not unset.any():
@@ -66,12 +67,12 @@ class ColumnScaler(nn.Module):
         excess = scaled.abs().sub_(LINEAR).relu_().log1p_().copysign_(scaled)
         return scaled.clamp_(-LINEAR, LINEAR).add_(excess)
 
-    def sparse(self, rows: Csr) -> tuple[Tensor, Tensor]:
+    def sparse(self, rows: SparseRows) -> tuple[Tensor, Tensor]:
         """Scaled sparse rows, as a row common to all and what each stored value adds to it."""
         common = self(torch.zeros_like(self.centre))
         return common, self(rows.values, rows.columns).sub_(common[rows.columns])
 
-    def typical_norm(self, features: Features) -> Tensor:
+    def typical_norm(self, features: FeatureStore) -> Tensor:
         """The root mean square length of a scaled row."""
         rows = features.sparse(evenly(len(features), SAMPLE, features.device))
         common, added = (part.double() for part in self.sparse(rows))
@@ -89,7 +90,7 @@ def _log(distance: Tensor) -> Tensor:
     return distance.masked_fill(distance == 0, 1).log_()
 
 
-def _sparse_distances(rows: Csr, centre: Tensor) -> tuple[Tensor, Tensor]:
+def _sparse_distances(rows: SparseRows, centre: Tensor) -> tuple[Tensor, Tensor]:
     """For each column, the sum of the logs of the non-zero distances, and their number."""
 
     def by_column(values: Tensor) -> Tensor:  # on the CPU, where the order of the sum is fixed

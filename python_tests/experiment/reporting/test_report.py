@@ -138,7 +138,7 @@ def test_a_newer_or_damaged_result_is_refused(tmp_path, text, message):
 
 def test_the_example_prints_our_figures_beside_the_papers(tmp_path, capsys, monkeypatch, data_root):
     monkeypatch.setattr(figures, "KINDS", {})
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/paper_tables.py"))
+    example = runpy.run_path(str(Path(__file__).parents[3] / "examples/paper_tables.py"))
     for preset, rows in example["PRINTED"].items():
         assert tuple(rows) == cgl.experiment.PRESETS[preset].strategies
     options = ["--data", "citeseer", "--seeds", "1", "--epochs", "1", "--out", str(tmp_path)]

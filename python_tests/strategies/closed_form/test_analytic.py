@@ -10,13 +10,13 @@ from torch.nn.functional import normalize
 
 from cgl_ext import Learner
 from cgl_ext.data import Protocol, cut_tasks, load_dataset
+from cgl_ext.features import FeatureStore, SparseRows
+from cgl_ext.features.scaling import ColumnScaler
 from cgl_ext.learner.tree import load_tree, save_tree
-from cgl_ext.nn import random_features
-from cgl_ext.nn.features import Csr, Features
-from cgl_ext.nn.scaling import ColumnScaler
 from cgl_ext.strategies import Analytic
-from cgl_ext.strategies.analytic import SETTLED
-from cgl_ext.strategies.ridge import USUAL_RIDGE, Ridge, Sums
+from cgl_ext.strategies.closed_form import random_features
+from cgl_ext.strategies.closed_form.analytic import SETTLED
+from cgl_ext.strategies.closed_form.ridge import USUAL_RIDGE, Ridge, Sums
 
 WIDTH = 200  # not a multiple of a panel
 
@@ -196,14 +196,14 @@ def test_outliers_leave_the_other_rows_alone():
     assert model.predict_proba().isfinite().all()
 
 
-@pytest.mark.parametrize("form", [torch.clone, Csr.of])
+@pytest.mark.parametrize("form", [torch.clone, SparseRows.of])
 def test_scaling_of_each_kind_of_column(form):
     x = torch.zeros(5, 200)
     x[:, 0] = torch.tensor([1, 1, 0, 1, 1])  # an indicator
     x[:, 1] = torch.tensor([0, 0, 0, 200, 800])  # sparse amounts
     x[:, 2] = torch.tensor([0, 6, 8, 10, 16])
     x[:, 3] = 2024
-    features = Features(200, x.dtype, x.device).append(form(x))
+    features = FeatureStore(200, x.dtype, x.device).append(form(x))
     scaler = ColumnScaler(200)
     scaler.reset(features)
     scaler.measure(features, 0)
@@ -310,14 +310,14 @@ def test_sparse_and_dense_rows_agree_also_where_columns_are_folded(monkeypatch):
     sparse.learn(*batch)
     assert sparse.features.is_sparse
     scores = sparse.scores()
-    monkeypatch.setattr(Features, "is_sparse", False)
+    monkeypatch.setattr(FeatureStore, "is_sparse", False)
     dense.learn(*batch)
     assert not dense.features.is_sparse
     torch.testing.assert_close(dense.scores(), scores)
 
 
 def test_a_million_sparse_columns_are_never_made_dense(monkeypatch):
-    monkeypatch.delattr(Features, "dense")
+    monkeypatch.delattr(FeatureStore, "dense")
     y = np.arange(300) % 2
     columns = np.stack([y * 500_000, np.arange(300) * 3001 + 1], axis=1).ravel()
     x = scipy.sparse.csr_array((np.ones(600), columns, np.arange(0, 601, 2)), (300, 10**6))
@@ -331,9 +331,9 @@ def test_a_few_nodes_cost_their_receptive_field(monkeypatch):
     y = torch.randint(3, (400,))
     model = learner()
     model.learn(blobs(y), torch.stack([torch.arange(399), torch.arange(1, 400)]), y)
-    read, dense = [], Features.dense
+    read, dense = [], FeatureStore.dense
     monkeypatch.setattr(
-        Features, "dense", lambda self, n: read.extend(n.tolist()) or dense(self, n)
+        FeatureStore, "dense", lambda self, n: read.extend(n.tolist()) or dense(self, n)
     )
     model.predict([100])
     assert sorted(read) == [98, 99, 100, 101, 102]

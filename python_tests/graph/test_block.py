@@ -69,7 +69,7 @@ def test_stacked_blocks_stay_apart(device):
 
     def apart(x):
         parts = x.split([len(block.sources) for block in blocks])
-        return torch.cat(list(map(gcn_aggregate, parts, blocks)))
+        return torch.cat([gcn_aggregate(*pair) for pair in zip(parts, blocks, strict=True)])
 
     x = torch.randn(len(stack.sources), 3, dtype=torch.float64, device=device, requires_grad=True)
     together = value_and_gradient(lambda x: gcn_aggregate(x, stack), x)

@@ -4,12 +4,12 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from cgl_ext.features.scaling import evenly
 from cgl_ext.nn.backbone import Architecture, Backbone
-from cgl_ext.nn.random_features import RandomFeatures
-from cgl_ext.nn.scaling import evenly
 from cgl_ext.strategies.base import Strategy
+from cgl_ext.strategies.closed_form.random_features import RandomFeatures
+from cgl_ext.strategies.closed_form.ridge import LEAST_RIDGE, Ridge, Sums
 from cgl_ext.strategies.examples import Examples
-from cgl_ext.strategies.ridge import LEAST_RIDGE, Ridge, Sums
 from cgl_ext.strategies.task import Task
 
 SETTLED = 256  # nodes that it takes to know the columns' scales

@@ -100,7 +100,7 @@ def test_a_strategy_of_the_running_script_stays_in_its_process(tmp_path, monkeyp
 @pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the ray extra")
 def test_ray_gives_the_same_numbers_with_a_worker_killed_in_mid_trial(tmp_path):
     lay(tmp_path, "slow-2", "kill-3")
-    tests = Path(__file__).parent
+    tests = Path(__file__).parents[1] / "support"
     sweep = ["sweep", "--strategy", UNLUCKY, "--set", f"log={tmp_path}", "--grid", "budget=2,20"]
     sweep += ["--seeds", "1", *TINY_OPTIONS, "--out", tmp_path / "out", "--ray"]
     subprocess.run(

@@ -9,7 +9,7 @@ from hypothesis import given, strategies as st
 from streams import EVERY_STRATEGY, assert_same_state, batches, small_learner, trained
 
 from cgl_ext import _C, Learner, Strategy
-from cgl_ext.nn.features import Csr, Features
+from cgl_ext.features import FeatureStore, SparseRows
 from cgl_ext.strategies import ERGNN, make_strategy
 
 
@@ -260,12 +260,12 @@ def test_mistakes_are_named(make, message):
 
 @given(st.lists(st.tuples(st.integers(0, 6), st.booleans()), min_size=1, max_size=5), st.data())
 def test_features_return_their_rows_however_they_are_stored(chunks, data):
-    features, rows = Features(5, torch.float32, torch.device("cpu")), []
+    features, rows = FeatureStore(5, torch.float32, torch.device("cpu")), []
     for size, sparse in chunks:
         rows.append(torch.randn(size, 5) * (torch.rand(size, 5) < 0.4))
-        features = features.append(Csr.of(rows[-1]) if sparse else rows[-1])
+        features = features.append(SparseRows.of(rows[-1]) if sparse else rows[-1])
     whole = torch.cat(rows)
     ids = st.lists(st.integers(0, len(whole) - 1)) if len(whole) else st.just([])
     nodes = torch.tensor(data.draw(ids), dtype=torch.int64)
     assert torch.equal(features.dense(nodes), whole[nodes])
-    assert_same_state(vars(features.sparse(nodes)), vars(Csr.of(whole[nodes])))
+    assert_same_state(vars(features.sparse(nodes)), vars(SparseRows.of(whole[nodes])))

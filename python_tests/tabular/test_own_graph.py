@@ -240,5 +240,5 @@ def test_nothing_is_predicted_before_a_label():
 
 
 def test_the_example_predicts_the_hidden_labels_of_cora(data_root):
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/own_graph.py"))
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/own_graph.py"))
     assert example["main"]("cora", str(data_root / "cora")) > 0.8

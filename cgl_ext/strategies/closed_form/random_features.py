@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cgl_ext.features import FeatureStore, SparseRows
+from cgl_ext.features.scaling import ColumnScaler
 from cgl_ext.nn.backbone import Architecture, Backbone, Outputs
 from cgl_ext.nn.conv import Dense
-from cgl_ext.nn.features import Features
 from cgl_ext.nn.field import Cut, Field, View, whole
-from cgl_ext.nn.scaling import ColumnScaler
 from cgl_ext.ops.aggregate import gcn_aggregate
-from cgl_ext.ops.sparse_matmul import SparseRows, sparse_matmul
+from cgl_ext.ops.sparse_matmul import sparse_matmul
 
 FOLD = 16384  # columns this far apart share a row of the projection, which bounds its size
 PANEL = 128  # hidden units that are propagated at once over a large field
@@ -61,7 +61,7 @@ class RandomFeatures(Backbone):
     def output_layer(self) -> nn.Module:
         return self.output
 
-    def rescale(self, features: Features) -> None:
+    def rescale(self, features: FeatureStore) -> None:
         """Measure all columns anew. It changes every node's hidden row."""
         self.scaler.reset(features)
         self.scaler.measure(features, 0)

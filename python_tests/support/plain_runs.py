@@ -1,22 +1,18 @@
 """Runs a Learner beside the same strategy in dense float64 PyTorch, and compares every step."""
 
-import sys
 from dataclasses import dataclass, replace
-from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 import scipy.sparse as sp
 import torch
+from baselines.strategies import SOURCE, plain_strategy
+from draws import recording_draws, stored_nodes  # noqa: F401
 
 from cgl_ext import Learner
 from cgl_ext.learner import loop
 from cgl_ext.strategies import make_strategy
-
-sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
-from baselines.strategies import SOURCE, plain_strategy
-from draws import recording_draws, stored_nodes  # noqa: F401
 
 EPOCHS, WIDTH, TOLERANCE = 5, 60, 2e-8
 NEW_CLASSES = ([5, 2], [0, 7], [9, 4, 3], [6, 1])

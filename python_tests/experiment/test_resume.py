@@ -30,7 +30,9 @@ def test_a_killed_run_goes_on_from_its_last_saved_task(tmp_path, capsys):
     arguments += [*TINY_OPTIONS, "--threads", "1", "--out", str(tmp_path / "out")]
     root = str(Path(cgl.__file__).parents[1])
     program = f"import sys; sys.path[0] = {root!r}; from cgl_ext.cli import main; main()"
-    killed = subprocess.run([sys.executable, "-c", program, *arguments], cwd=Path(__file__).parent)
+    killed = subprocess.run(
+        [sys.executable, "-c", program, *arguments], cwd=Path(__file__).parents[1] / "support"
+    )
     assert killed.returncode == -signal.SIGKILL
 
     code, _, said = command(capsys, *arguments)

@@ -1,0 +1,82 @@
+"""Node features, kept as they arrived: one chunk a batch, each dense or sparse."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from cgl_ext._native import empty
+from cgl_ext.features.sparse import SparseRows, offsets_of
+
+# Under this share of non-zeros, a sparse product beats a dense one on cached aggregates.
+SPARSE_BELOW = 0.04
+
+Chunk = Tensor | SparseRows
+
+
+@dataclass(frozen=True)
+class FeatureStore:
+    """The rows of all nodes so far. Immutable: `append` shares the earlier chunks."""
+
+    width: int
+    dtype: torch.dtype
+    device: torch.device
+    chunks: tuple[Chunk, ...] = ()
+    verify: Callable[[Tensor], None] | None = None  # checks rows mapped from disk before a read
+
+    @staticmethod
+    def of(rows: Tensor) -> FeatureStore:
+        return FeatureStore(rows.shape[1], rows.dtype, rows.device).append(rows)
+
+    def append(self, chunk: Chunk) -> FeatureStore:
+        chunks = (*self.chunks, chunk) if len(chunk) else self.chunks
+        return replace(self, chunks=chunks)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.chunks))
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        stored = sum(len(c.values) if isinstance(c, SparseRows) else c.numel() for c in self.chunks)
+        return stored < SPARSE_BELOW * len(self) * self.width
+
+    def dense(self, nodes: Tensor) -> Tensor:
+        """The rows of `nodes`, [len(nodes), width]."""
+        out = empty((len(nodes), self.width), dtype=self.dtype, device=self.device)
+        if any(isinstance(chunk, SparseRows) for chunk in self.chunks):
+            out.zero_()
+        for chunk, rows, at in self._by_chunk(nodes):
+            if isinstance(chunk, SparseRows):
+                part = chunk[rows]
+                out[at.repeat_interleave(part.offsets.diff()), part.columns] = part.values
+            elif len(rows) == len(nodes):
+                torch.index_select(chunk, 0, rows, out=out)
+            else:
+                out.index_put_((at,), chunk.index_select(0, rows))
+        return out
+
+    def sparse(self, nodes: Tensor) -> SparseRows:
+        """The same rows in sparse form."""
+        found = [(SparseRows.of(chunk[rows]), at) for chunk, rows, at in self._by_chunk(nodes)]
+        if not found:
+            return SparseRows.of(self.dense(nodes))
+        parts, places = zip(*found, strict=True)
+        rows = SparseRows.concatenate(parts)
+        return rows if len(parts) == 1 else rows[torch.cat(places).argsort()]
+
+    @cached_property
+    def _starts(self) -> Tensor:
+        return offsets_of(torch.tensor([len(c) for c in self.chunks], device=self.device).long())
+
+    def _by_chunk(self, nodes: Tensor) -> Iterator[tuple[Chunk, Tensor, Tensor]]:
+        """Each chunk that holds some of `nodes`, their rows in it, and their places in `nodes`."""
+        if self.verify:
+            self.verify(nodes)
+        owner = torch.bucketize(nodes.contiguous(), self._starts, right=True) - 1
+        rows = nodes - self._starts[owner]
+        counts = torch.bincount(owner, minlength=len(self.chunks)).tolist()
+        for chunk, at in zip(self.chunks, owner.argsort(stable=True).split(counts), strict=True):
+            if len(at):
+                yield chunk, rows[at], at

@@ -1,0 +1,1 @@
+"""Strategies that solve for their model instead of taking gradient steps."""
