@@ -17,13 +17,13 @@ from cgl_ext.features.validation import as_chunk
 from cgl_ext.graph import Graph, GrowingGraph
 from cgl_ext.learner import inputs
 from cgl_ext.learner.labels import Labels
-from cgl_ext.learner.loop import Progress, require_finite, train
+from cgl_ext.learner.loop import Progress
+from cgl_ext.learner.tasks import Trainer
 from cgl_ext.learner.training import Training
 from cgl_ext.learner.tree import map_tensors
 from cgl_ext.nn import BACKBONES, Adapter, Backbone
 from cgl_ext.nn.field import View
-from cgl_ext.strategies import Examples, Strategy, Task, make_strategy
-from cgl_ext.strategies.optimizer import Adam
+from cgl_ext.strategies import Strategy, make_strategy
 
 
 class Learner:
@@ -62,7 +62,6 @@ class Learner:
         self.training = Training.named(settings)
         self.device = inputs.pick_device(device)
         self.seed, self.scenario = int(seed), scenario
-        self.notes: list[str] = []  # what a run should tell its user
         self.batches: list[dict[str, Any]] = []  # how many nodes, edges and labels each one added
         self.extras: dict[str, Any] = {}  # names from files, and where the state was saved
 
@@ -70,8 +69,19 @@ class Learner:
         self.features = FeatureStore(0, getattr(torch, self.training.dtype), self.device)
         self.trained_graph = self.graph  # as it was at the last task
         self.labels = Labels.none(self.device)
-        self.model: Backbone | None = None  # built when the first label arrives
-        self._adam: dict[str, Any] = {}
+        self.trainer = Trainer(
+            self.strategy, self.backbone, self.training, self.device, self.seed, scenario
+        )
+
+    @property
+    def model(self) -> Backbone | None:
+        """The model, once a label has arrived."""
+        return self.trainer.model
+
+    @property
+    def notes(self) -> list[str]:
+        """What a run should tell its user."""
+        return self.trainer.notes
 
     @property
     def graph(self) -> Graph:
@@ -172,23 +182,13 @@ class Learner:
 
     def state_dict(self) -> dict[str, Any]:
         """All that was learned, without the graph and the features. It shares live tensors."""
-        return {
-            "labels": self.labels.state_dict(),
-            "model": None if self.model is None else dict(self.model.state_dict()),
-            "adam": self._adam,
-            "strategy": self.strategy.state,
-        }
+        return {"labels": self.labels.state_dict(), **self.trainer.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Go on from `state`. The learner must hold the graph of that state's last task."""
         state = map_tensors(state, lambda tensor: tensor.detach().to(self.device, copy=True))
         self.labels = Labels(**state["labels"])
-        self.model = None
-        if state["model"] is not None:
-            with self._seeded():
-                self.model = self._build_model()
-            self.model.load_state_dict(state["model"])
-        self._adam, self.strategy.state = state["adam"], state["strategy"]
+        self.trainer.load_state_dict(state, self.features, self.labels)
         self.trained_graph = self.graph
 
     def _with_batch(self, x: Any) -> FeatureStore:
@@ -217,64 +217,12 @@ class Learner:
             self.trained_graph = trained_graph
             raise
 
-    @contextmanager
-    def _seeded(self) -> Iterator[torch.Generator]:
-        """Seeds torch for this task from the seed and the task's number alone, so no random state
-        has to be kept, and leaves the caller's random state as it was."""
-        seeds = np.random.SeedSequence([self.seed, self.num_tasks]).generate_state(2).tolist()
-        gpus = [self.device.index] if self.device.type == "cuda" else []
-        with torch.random.fork_rng(gpus):
-            for generator in (
-                torch.default_generator,
-                *(torch.cuda.default_generators[i] for i in gpus),
-            ):
-                generator.manual_seed(seeds[0])
-            yield torch.Generator().manual_seed(seeds[1])
-
-    def _build_model(self) -> Backbone:
-        shape = self.training.architecture(self.features.width, len(self.labels.classes))
-        if isinstance(self.backbone, Adapter):
-            model: Backbone = copy.deepcopy(self.backbone).build(shape)
-        elif self.backbone is None:
-            model = self.strategy.build_model(shape)
-        else:
-            model = BACKBONES[self.backbone](shape)
-        return model.to(self.device, self.features.dtype).eval()
-
     def _learn_task(self, nodes: Tensor, given: Tensor, progress: Progress | None) -> None:
-        index, old_classes = self.num_tasks, len(self.labels.classes)
-        self.labels, columns = self.labels.with_task(nodes, given)
-        with self._seeded() as generator, torch.enable_grad():
-            model = self.model = self._build_model() if self.model is None else self.model
-            model.grow(len(self.labels.classes))
-            task = Task(
-                index=index,
-                examples=Examples(nodes, columns, torch.full_like(nodes, index)),
-                scenario=self.scenario,
-                task_classes=self.labels.tasks,
-                num_old_classes=old_classes,
-                graph=self.graph,
-                previous_graph=self.trained_graph,
-                store=self.features,
-                model=model,
-                generator=generator,
-                lr=self.training.lr,
-                weight_decay=self.training.weight_decay,
-            )
-            self.strategy.before_task(model, task)
-            if self.strategy.takes_steps:
-                optimizer = Adam(self._adam, model.weights(), task.lr, task.weight_decay)
-                model.train()
-                train(self.strategy, task, optimizer, self.training, progress, self._note)
-                model.eval()
-            self.strategy.after_task(model, task)
-            require_finite(task, "the weights", *model.parameters())
+        self.labels = self.trainer.learn_task(
+            self.graph, self.trained_graph, self.features, self.labels, nodes, given, progress
+        )
         map_tensors(self.strategy.state, id)  # refuses now what could not be saved or rolled back
         self.trained_graph = self.graph
-
-    def _note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes.append(text)
 
     @torch.no_grad()
     def _evaluate(self, nodes: Any, hidden: bool) -> Tensor:
