@@ -1,4 +1,6 @@
+import importlib
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,6 +23,16 @@ BUILD = _C.build_info()
 GPU = ["cuda"] if BUILD["cuda_architectures"] and torch.cuda.is_available() else []
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require",
+        action="append",
+        default=[],
+        choices=["pyg", "ray"],
+        help="fail the tests that need this library where they would be skipped",
+    )
+
+
 def pytest_report_header():
     return f"cgl_ext backends: {', '.join(BUILD['cpu_backends'] + GPU)}; torch {torch.__version__}"
 
@@ -28,11 +40,15 @@ def pytest_report_header():
 def pytest_configure(config):
     config.addinivalue_line("markers", "native: runs on every backend, and under the sanitizers")
     config.addinivalue_line("markers", "gpu: runs on a GPU")
+    config.addinivalue_line("markers", "pyg: needs PyTorch Geometric")
+    config.addinivalue_line("markers", "ray: needs Ray")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        for library in {"pyg", "ray"}.intersection(item.fixturenames):
+            item.add_marker(library)
         if "device" in item.fixturenames:
             item.add_marker("native")
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
@@ -68,6 +84,28 @@ def gpu():
     if not GPU:
         pytest.skip("needs a GPU")
     return torch.device("cuda", torch.cuda.current_device())
+
+
+def cannot_run(request, reason):
+    required = request.fixturename in request.config.getoption("require")
+    (pytest.fail if required else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def pyg(request):
+    """The module `torch_geometric`. Tests import it in no other way."""
+    if sys.version_info >= (3, 15):
+        cannot_run(request, "PyG 2.8.1 does not run on Python 3.15")
+    if torch.__version__ >= "2.16":
+        cannot_run(request, "PyG 2.8.1 calls torch.jit.script, which torch 2.16 removed")
+    return importlib.import_module("torch_geometric")
+
+
+@pytest.fixture(scope="session")
+def ray(request):
+    """Says that a test needs Ray, which it must start through support/local_ray.py."""
+    if sys.version_info >= (3, 15):
+        cannot_run(request, "Ray has no build for Python 3.15")
 
 
 @pytest.fixture(scope="session")

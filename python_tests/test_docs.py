@@ -5,6 +5,8 @@ import importlib
 import pkgutil
 import re
 import runpy
+from itertools import takewhile
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -19,15 +21,36 @@ def samples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [*filter(samples, PAGES)], ids=lambda page: page.name)
-def test_the_samples_of_a_page_run(page, tmp_path, monkeypatch):
+def before_pyg(page):
+    """A page's samples up to the first that imports PyG, on which later ones may build."""
+    return [*takewhile(lambda sample: "torch_geometric" not in sample, samples(page))]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs samples as one script, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    script = tmp_path / "samples.py"
-    script.write_text("\n".join(samples(page)))
-    runpy.run_path(str(script))
+
+    def run(parts):
+        Path("samples.py").write_text("\n".join(parts))
+        runpy.run_path(str(tmp_path / "samples.py"))
+
+    return run
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(before_pyg, PAGES)], ids=attrgetter("name"))
+def test_the_samples_of_a_page_run(page, run):
+    run(before_pyg(page))
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if before_pyg(page) != samples(page)], ids=attrgetter("name")
+)
+def test_the_samples_that_need_pyg_run(pyg, page, run):
+    run(samples(page))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=attrgetter("name"))
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
@@ -41,7 +64,7 @@ def test_docstring_examples_give_what_they_show():
     assert sum(result.failed for result in results) == 0
 
 
-def test_the_ops_train_inside_a_pyg_model():
+def test_the_ops_train_inside_a_pyg_model(pyg):
     assert runpy.run_path(str(ROOT / "examples/pyg_model.py"))["main"]() > 0.8
 
 

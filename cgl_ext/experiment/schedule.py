@@ -13,7 +13,7 @@ from cgl_ext.experiment.display import Display
 from cgl_ext.experiment.folder import Folder
 from cgl_ext.experiment.pool import Failure, Outcomes, run_here, run_in_workers
 from cgl_ext.experiment.trial import Job, Record, Trial
-from cgl_ext.learner.inputs import pick_device
+from cgl_ext.learner.device import pick_device
 
 _FIGURES = {"ap": "AP", "val_ap": "validation AP"}
 

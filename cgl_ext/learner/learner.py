@@ -16,6 +16,7 @@ from cgl_ext.features import FeatureStore
 from cgl_ext.features.validation import as_chunk
 from cgl_ext.graph import Graph, GrowingGraph
 from cgl_ext.learner import inputs
+from cgl_ext.learner.device import pick_device
 from cgl_ext.learner.labels import Labels
 from cgl_ext.learner.loop import Progress
 from cgl_ext.learner.tasks import Trainer
@@ -60,7 +61,7 @@ class Learner:
         self.strategy = strategy.fresh()
         self.backbone = _checked_backbone(backbone, strategy)
         self.training = Training.named(settings)
-        self.device = inputs.pick_device(device)
+        self.device = pick_device(device)
         self.seed, self.scenario = int(seed), scenario
         self.batches: list[dict[str, Any]] = []  # how many nodes, edges and labels each one added
         self.extras: dict[str, Any] = {}  # names from files, and where the state was saved

@@ -37,8 +37,8 @@ def test_reads_each_format(tmp_path, write):
 
 @pytest.mark.filterwarnings("ignore:.*(numpy.core|align should be|scipy.sparse.csr)")
 @pytest.mark.parametrize(("name", "skipped"), [("cora", 0), ("citeseer", 15), ("pubmed", 0)])
-def test_planetoid_agrees_with_pyg(data_root, name, skipped):
-    theirs = pytest.importorskip("torch_geometric.io").read_planetoid_data(data_root / name, name)
+def test_planetoid_agrees_with_pyg(pyg, data_root, name, skipped):
+    theirs = pyg.io.read_planetoid_data(data_root / name, name)
     ours = load_dataset(data_root / name)
     np.testing.assert_array_equal(dense(ours.x), theirs.x)
     assert without_loops(ours.edge_index) == pairs(theirs.edge_index)
@@ -46,9 +46,9 @@ def test_planetoid_agrees_with_pyg(data_root, name, skipped):
     assert (ours.name, (ours.y < 0).sum()) == (name, skipped)
 
 
-def test_csr_npz_agrees_with_pyg(data_root):
+def test_csr_npz_agrees_with_pyg(pyg, data_root):
     path = data_root / "citeseer_gnn_benchmark.npz"
-    theirs = pytest.importorskip("torch_geometric.io").read_npz(path, to_undirected=False)
+    theirs = pyg.io.read_npz(path, to_undirected=False)
     ours = load_dataset("citeseer_gnn_benchmark", data_root)
     np.testing.assert_array_equal(dense(ours.x), theirs.x)
     assert without_loops(ours.edge_index) == pairs(theirs.edge_index)
@@ -58,9 +58,9 @@ def test_csr_npz_agrees_with_pyg(data_root):
 @pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
 @pytest.mark.parametrize("name", ["arxiv", "products"])
 @pytest.mark.parametrize("kind", ["NodePropPredDataset", "PygNodePropPredDataset"])
-def test_ogb_agrees_with_its_own_objects(tmp_path, name, kind):
+def test_ogb_agrees_with_its_own_objects(pyg, tmp_path, name, kind):
     ogb = import_ogb()
-    graph = pytest.importorskip("torch_geometric.data")
+    graph = pyg.data
     ours = load_dataset(write_ogb(tmp_path / f"ogbn_{name}"))
     classes = [graph.data.DataEdgeAttr, graph.data.DataTensorAttr, graph.storage.GlobalStorage]
     with torch.serialization.safe_globals(classes):  # ogb reloads its cache as it writes it
@@ -98,8 +98,8 @@ def test_arxiv_topology(data_root):
 
 
 @pytest.mark.parametrize("convert", [torch.Tensor.double, torch.Tensor.to_sparse_csr])
-def test_takes_pyg_data(convert):
-    data = pytest.importorskip("torch_geometric.data").Data
+def test_takes_pyg_data(pyg, convert):
+    data = pyg.data.Data
     parts = {"x": convert(SMALL.x), "edge_index": SMALL.edge_index}
     assert_is_small(load_dataset(data(**parts, y=SMALL.y[:, None].float())))
     with pytest.raises(ValueError, match="has no y"):

@@ -1,4 +1,3 @@
-import importlib.util
 import os
 import subprocess
 import sys
@@ -97,8 +96,7 @@ def test_a_strategy_of_the_running_script_stays_in_its_process(tmp_path, monkeyp
     assert started_tasks(tmp_path) == [str(os.getpid())] * 6
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the ray extra")
-def test_ray_gives_the_same_numbers_with_a_worker_killed_in_mid_trial(tmp_path):
+def test_ray_gives_the_same_numbers_with_a_worker_killed_in_mid_trial(ray, tmp_path):
     lay(tmp_path, "slow-2", "kill-3")
     tests = Path(__file__).parents[1] / "support"
     sweep = ["sweep", "--strategy", UNLUCKY, "--set", f"log={tmp_path}", "--grid", "budget=2,20"]

@@ -1,6 +1,5 @@
 import pytest
 import torch
-import torch_geometric.nn as pyg
 from streams import WITH_BACKBONE, batches, trained
 
 from cgl_ext import Graph
@@ -8,8 +7,8 @@ from cgl_ext.nn import Adapter, GCNConv, GINConv, SAGEConv
 from cgl_ext.nn.field import View
 
 
-def gat(**options):
-    return pyg.GAT(-1, 8, num_layers=2, heads=2, **options)
+def gat(pyg, **options):
+    return pyg.nn.GAT(-1, 8, num_layers=2, heads=2, **options)
 
 
 def copy_into(linear, dense):
@@ -19,20 +18,20 @@ def copy_into(linear, dense):
     return linear
 
 
-def pyg_twin(layer):
+def pyg_twin(pyg, layer):
     """PyG's layer with the same weights, without the activation."""
     if isinstance(layer, GCNConv):
-        twin = pyg.GCNConv(*layer.weight.shape)
+        twin = pyg.nn.GCNConv(*layer.weight.shape)
         copy_into(twin.lin, layer)
         twin.bias.data = layer.bias.data.clone()
     elif isinstance(layer, SAGEConv):
-        twin = pyg.SAGEConv(*layer.own.weight.shape)
+        twin = pyg.nn.SAGEConv(*layer.own.weight.shape)
         twin.lin_l.weight.data = layer.neighbours.weight.data.T.clone()
         twin.lin_l.bias.data = layer.own.bias.data.clone()
         copy_into(twin.lin_r, layer.own)
     else:
         linears = [torch.nn.Linear(*part.weight.shape) for part in (layer.inner, layer.outer)]
-        twin = pyg.GINConv(torch.nn.Sequential(linears[0], torch.nn.ReLU(), linears[1]))
+        twin = pyg.nn.GINConv(torch.nn.Sequential(linears[0], torch.nn.ReLU(), linears[1]))
         copy_into(linears[0], layer.inner)
         copy_into(linears[1], layer.outer)
     return twin
@@ -41,13 +40,13 @@ def pyg_twin(layer):
 @pytest.mark.parametrize("kind", [GCNConv, SAGEConv, GINConv])
 @pytest.mark.parametrize(("width", "out"), [(3, 9), (9, 3)])
 @pytest.mark.parametrize("directed", [False, True])
-def test_layers_match_pyg(kind, width, out, directed, real_device):
+def test_layers_match_pyg(pyg, kind, width, out, directed, real_device):
     graph = Graph.from_edge_index(torch.randint(20, (2, 50)), 20, directed=directed)
     layer = kind(width, out, activation="relu")
     for parameter in layer.parameters():
         torch.nn.init.normal_(parameter)
     x = torch.randn(20, width, requires_grad=True)
-    expected = pyg_twin(layer)(x, graph.edge_index()).relu()
+    expected = pyg_twin(pyg, layer)(x, graph.edge_index()).relu()
     layer, graph = layer.to(real_device), graph.to(real_device)
     actual = layer(x.to(real_device), graph).cpu()
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
@@ -66,12 +65,12 @@ def test_gcn_conv_names_a_wrong_width():
 @pytest.mark.parametrize("backbone", ["gcn", "sage", "gin"])
 @pytest.mark.parametrize("layers", [2, 3])
 @pytest.mark.parametrize("sparse", [False, True])
-def test_receptive_fields_give_pygs_whole_graph_result(backbone, layers, sparse):
+def test_receptive_fields_give_pygs_whole_graph_result(pyg, backbone, layers, sparse):
     stream = batches(sparse=sparse)
     learner = trained("bare", stream, backbone=backbone, layers=layers, dtype="float64")
     h, outputs = torch.cat([x for x, _, _ in stream]).double(), []
     for layer in learner.model.layers:
-        outputs.append(pyg_twin(layer).double()(h, learner.graph.edge_index()))
+        outputs.append(pyg_twin(pyg, layer).double()(h, learner.graph.edge_index()))
         h = outputs[-1].relu()
     nodes = torch.tensor([100, 2, 57])
     torch.testing.assert_close(learner.scores(nodes), outputs[-1][nodes])
@@ -81,11 +80,11 @@ def test_receptive_fields_give_pygs_whole_graph_result(backbone, layers, sparse)
 
 
 @pytest.mark.parametrize("sparse", [False, True])
-def test_sgc_matches_pyg(sparse):
+def test_sgc_matches_pyg(pyg, sparse):
     stream = batches(sparse=sparse)
     learner = trained("bare", stream, backbone="sgc")
     x = torch.cat([x for x, _, _ in stream])
-    twin = pyg.SGConv(x.shape[1], 6, K=2)
+    twin = pyg.nn.SGConv(x.shape[1], 6, K=2)
     copy_into(twin.lin, learner.model.output)
     torch.testing.assert_close(
         learner.scores([9, 90]), twin(x, learner.graph.edge_index())[[9, 90]]
@@ -93,13 +92,15 @@ def test_sgc_matches_pyg(sparse):
 
 
 @pytest.mark.parametrize("strategy", WITH_BACKBONE)
-@pytest.mark.parametrize("backbone", ["sgc", "sage", "gin", "gat"])
-def test_every_strategy_trains_every_backbone(strategy, backbone, real_device):
+@pytest.mark.parametrize(
+    "backbone", ["sgc", "sage", "gin", pytest.param("gat", marks=pytest.mark.pyg)]
+)
+def test_every_strategy_trains_every_backbone(strategy, backbone, real_device, request):
     stream = batches(2, sparse=strategy < "j")
     learner = trained(
         f"{strategy}+ssrm",
         stream[:1],
-        backbone=gat() if backbone == "gat" else backbone,
+        backbone=gat(request.getfixturevalue("pyg")) if backbone == "gat" else backbone,
         batch_size=25 if len(strategy) % 2 else None,
         device=real_device,
     )
@@ -110,16 +111,16 @@ def test_every_strategy_trains_every_backbone(strategy, backbone, real_device):
     assert learner.scores().shape == (80, 4)
 
 
-@pytest.mark.parametrize("module", [gat, lambda: pyg.GCN(-1, 8, num_layers=2)])
-def test_an_adapter_that_knows_its_hops_gives_the_whole_graphs_result(module):
-    module = module()
+@pytest.mark.parametrize("module", [gat, lambda pyg: pyg.nn.GCN(-1, 8, num_layers=2)])
+def test_an_adapter_that_knows_its_hops_gives_the_whole_graphs_result(pyg, module):
+    module = module(pyg)
     whole = trained("ergnn+ssrm", backbone=module, dtype="float64")
     local = trained("ergnn+ssrm", backbone=Adapter(module, hops=2), dtype="float64")
     torch.testing.assert_close(local.scores([5, 80]), whole.scores([5, 80]))
 
 
-def test_gat_learns_with_seeded_dropout_that_is_off_for_predictions():
-    stream, module = batches(), gat(dropout=0.2)
+def test_gat_learns_with_seeded_dropout_that_is_off_for_predictions(pyg):
+    stream, module = batches(), gat(pyg, dropout=0.2)
     learner = trained("joint", stream, backbone=module, epochs=40, lr=0.02)
     assert (learner.predict() == torch.cat([y for _, _, y in stream])).float().mean() > 0.9
     first, second = (trained("bare", backbone=module) for _ in range(2))

@@ -66,10 +66,8 @@ def test_snapshots_with_slack(device, counts, width, directed):
         assert_matches(graph, *inputs(graph, width))
 
 
-def test_agrees_with_pyg():
-    from torch_geometric.nn import GCNConv
-
-    graph, conv = random_graph("cpu", directed=True), GCNConv(6, 6)
+def test_agrees_with_pyg(pyg):
+    graph, conv = random_graph("cpu", directed=True), pyg.nn.GCNConv(6, 6)
     x = torch.randn(40, 6)
     assert_close(gcn_aggregate(conv.lin(x), graph, bias=conv.bias), conv(x, graph.edge_index()))
 
