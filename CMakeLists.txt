@@ -24,6 +24,11 @@ find_package(Python 3.14 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
+set(x86 0)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(x86 1)
+endif()
+
 include_directories(csrc)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-fno-math-errno>")
 if(CGL_SANITIZE)
@@ -80,9 +85,12 @@ if(CGL_EMULATION)
   add_backend(emulated python_tests/emulation/emulation.cpp ${emulated_sources})
   target_include_directories(emulated PRIVATE python_tests/emulation)
   target_compile_options(emulated PRIVATE -O1 -fno-strict-aliasing -Wno-unknown-pragmas)
+  # Like nvcc, fuse multiplications into additions. At -O1, GCC needs the second flag for that.
+  target_compile_options(emulated PRIVATE -ffp-contract=fast
+    $<$<CXX_COMPILER_ID:GNU>:-fexpensive-optimizations> "$<${x86}:-mfma;-mf16c>")
 endif()
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(x86)
   add_backend(avx2 ${cpu_sources})
   target_compile_options(avx2 PRIVATE -march=x86-64-v3)
   add_backend(avx512 ${cpu_sources})

@@ -14,6 +14,11 @@
 
 #define CGL_SWITCHES_STACKS __attribute__((noinline, no_sanitize("address", "undefined")))
 
+// The stand-in device reads this count through ctypes.
+extern "C" {
+__attribute__((visibility("default"))) int64_t cgl_emulated_launches = 0;
+}
+
 namespace cgl::emulated {
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
@@ -110,12 +115,35 @@ void run_block(int threads, bool reversed) {
   throw std::runtime_error("emulation: threads wait at a barrier or shuffle that others skip");
 }
 
+// Adds eight products to a sum as an A100's tensor core does, which is coarser than later chips.
+// The products are exact. Each term is cut off 24 bits below the leading bit of the largest, and
+// the total is rounded towards zero. The sanitizers would only slow this arithmetic down.
+__attribute__((no_sanitize("address", "undefined"), optimize("O3"))) float add_truncated(
+    float sum, const float* left, const float* right) {
+  float terms[8];
+  uint32_t largest = __builtin_bit_cast(uint32_t, sum) << 1 >> 24;  // This is a biased exponent.
+  for (int k = 0; k < 8; ++k) {
+    terms[k] = left[k] * right[k];
+    const uint32_t exponent = __builtin_bit_cast(uint32_t, terms[k]) << 1 >> 24;
+    largest = exponent > largest ? exponent : largest;
+  }
+  if (largest == 255) {  // A term is infinite or NaN.
+    for (float term : terms) sum += term;
+    return sum;
+  }
+  const double scale = __builtin_bit_cast(double, uint64_t(1023 + 127 + 24 - largest) << 52);
+  int units = int(sum * scale);
+  for (float term : terms) units += int(term * scale);
+  return float(__builtin_bit_cast(double, __builtin_bit_cast(uint64_t, units / scale) >> 29 << 29));
+}
+
 }  // namespace
 
 void run_grid(dim3 grid, int threads, size_t shared_bytes, const std::function<void()>& thread) {
   CGL_CHECK(threads > 0 && threads <= kMaxThreads && shared_bytes <= kMaxSharedBytes,
             "emulation: a GPU would refuse this launch");
   const std::lock_guard lock(one_launch);
+  ++cgl_emulated_launches;
   body = &thread;
   gridDim = grid;
   blockDim = dim3(threads);
@@ -154,9 +182,9 @@ const void* const* meet_lanes(unsigned mask, const void* mine) {
 }
 
 // Each lane puts its elements where the PTX ISA's formulas say, and reads its sums off the whole
-// matrices. Sums are rounded towards zero, as tensor cores do.
+// matrices. The right one is kept transposed.
 void tensor_product(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  static float lefts[kMaxThreads / 32][16][16], rights[kMaxThreads / 32][16][8];
+  static float lefts[kMaxThreads / 32][16][16], rights[kMaxThreads / 32][8][16];
   static const std::vector<float> halves = [] {
     std::vector<float> values(1 << 16);
     for (size_t bits = 0; bits < values.size(); ++bits) values[bits] = widen(Half{uint16_t(bits)});
@@ -171,14 +199,12 @@ void tensor_product(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint3
     left[row][in_group * 2 + (i & 1) + (i < 4 ? 0 : 8)] = half(a[i / 2], i);
   }
   for (int i = 0; i < 4; ++i) {
-    right[in_group * 2 + (i & 1) + (i < 2 ? 0 : 8)][group] = half(i < 2 ? b0 : b1, i);
+    right[group][in_group * 2 + (i & 1) + (i < 2 ? 0 : 8)] = half(i < 2 ? b0 : b1, i);
   }
   __syncwarp();
   for (int i = 0; i < 4; ++i) {
     const int row = i < 2 ? group : group + 8, column = in_group * 2 + (i & 1);
-    double exact = sums[i];
-    for (int k = 0; k < 16; ++k) exact += left[row][k] * right[k][column];
-    sums[i] = float(std::bit_cast<double>(std::bit_cast<uint64_t>(exact) >> 29 << 29));
+    for (int k : {0, 8}) sums[i] = add_truncated(sums[i], left[row] + k, right[column] + k);
   }
   __syncwarp();
 }

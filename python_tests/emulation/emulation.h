@@ -1,11 +1,12 @@
 // Runs CUDA kernels' own source on the CPU: one block at a time, one fibre a thread. It catches
-// indexing faults, divergent barriers and most missing ones. It says nothing about speed or about
-// a GPU's memory model, and is only part of test builds.
+// indexing faults, divergent barriers and most missing ones, and it rounds as carelessly as a GPU
+// may. It says nothing about speed or about a GPU's memory model, and is only part of test builds.
 #pragma once
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <utility>
@@ -107,18 +108,36 @@ inline int __popc(unsigned x) { return std::popcount(x); }
 inline int __popcll(unsigned long long x) { return std::popcount(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }
-inline float __fmul_rn(float a, float b) { return a * b; }
-inline double __dmul_rn(double a, double b) { return a * b; }
-template <std::floating_point T>
-T rsqrt(T x) {
-  return 1 / std::sqrt(x);
-}
 inline float __uint_as_float(unsigned x) { return std::bit_cast<float>(x); }
 inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
 
+// This build fuses products into the sums that follow them, as nvcc does, except for these two.
+inline float __fmul_rn(float a, float b) {
+  const volatile float rounded = a * b;
+  return rounded;
+}
+inline double __dmul_rn(double a, double b) {
+  const volatile double rounded = a * b;
+  return rounded;
+}
+
+// A GPU's approximate functions are up to 2 units in the last place off. The error here depends on
+// the argument alone, so that results repeat.
+inline float approximate(float exact, float argument) {
+  if (!std::isnormal(exact) || argument == 0) return exact;
+  const int error = int((__float_as_uint(argument) * 2654435761u >> 16) % 5) - 2;
+  return __uint_as_float(__float_as_uint(exact) + error);
+}
+inline float rsqrt(float x) { return approximate(float(1 / std::sqrt(double(x))), x); }
+inline double rsqrt(double x) { return 1 / std::sqrt(x); }
+
 // What common/cuda.h defines for nvcc.
 
-inline int multiprocessors(const Context&) { return 2; }
+// An H100 has 132. With the variable set to 2, small inputs take the paths meant for large ones.
+inline int multiprocessors(const Context&) {
+  const char* count = std::getenv("CGL_EMULATED_MULTIPROCESSORS");
+  return count ? std::atoi(count) : 132;
+}
 
 template <class Kernel, class... Args>
 void start(const Context&, Kernel kernel, dim3 grid, int threads, size_t shared, Args... args) {
@@ -137,7 +156,7 @@ inline BFloat16 to_bfloat16(float x) {
   return {uint16_t(x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
 }
 
-inline float power_of_two(float x) { return x < -126 ? 0 : std::exp2(x); }
+inline float power_of_two(float x) { return x < -126 ? 0 : approximate(std::exp2(x), x); }
 
 void tensor_product(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1);
 
