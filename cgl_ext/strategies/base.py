@@ -26,6 +26,8 @@ class Strategy:
     """False for a strategy that fits its model in `after_task`, without gradients."""
     capturable: ClassVar[bool] = True
     """False if a step changes Python values, which a replayed CUDA graph would not repeat."""
+    model_settings: ClassVar[tuple[str, ...]] = ("hidden", "layers", "norm", "bias", "dropout")
+    """The learner's settings that shape the model. One that brings its own may list fewer."""
 
     def __post_init__(self) -> None:
         check_fields(self)

@@ -77,6 +77,8 @@ class TEM(Strategy):
 
     budget: int = 400
 
+    model_settings = ("hidden", "bias", "dropout")
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self.at_least(1, "budget")

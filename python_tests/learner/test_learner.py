@@ -236,8 +236,8 @@ def test_a_state_that_cannot_be_saved_is_refused_with_the_task_that_made_it():
     [
         (lambda: Learner("ergn"), "did you mean 'ergnn'"),
         (lambda: Learner("bare", epoch=3), "did you mean 'epochs'"),
-        (lambda: Learner("bare", epochs=0), "epochs must be above 0"),
-        (lambda: Learner("bare", lr="fast"), "lr must be a finite number"),
+        (lambda: Learner("bare", epochs=0), "epochs must be greater than 0"),
+        (lambda: Learner("bare", lr="fast"), "lr must be a valid number"),
         (lambda: Learner("bare", backbone="gat"), "unknown backbone"),
         (lambda: Learner("bare", layers=1), "layers"),
         (lambda: Learner("bare", device="gpu"), "unknown device"),
