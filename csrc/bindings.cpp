@@ -1,4 +1,4 @@
-// The only file that knows Python. It reads tensors through their Python attributes, so the module
+// The only file that knows Python. It reads tensors through DLPack's C interface, so the module
 // includes no torch header and one binary serves every torch version.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -35,47 +35,55 @@
 #define CGL_EXPORT_CPU(name) \
   static const bool name##_exported = export_kernel(#name, CGL_ON_CPU(name), nullptr, nullptr);
 
+#include "common/cores.h"
+#include "common/dlpack.h"
 #include "common/kernel.h"
 
 namespace py = pybind11;
 
 namespace {
 
-// Looked up once, at import, and never freed.
+// These are looked up once, at import, and never freed.
 struct Torch {
   py::module_ module = py::module_::import("torch");
   py::object tensor = module.attr("Tensor"), get_num_threads = module.attr("get_num_threads");
-  py::str data_ptr{"data_ptr"}, shape{"shape"}, stride{"stride"}, dtype{"dtype"}, is_cpu{"is_cpu"};
-  std::vector<py::object> dtypes;  // in the order of cgl::DType
+  const cgl::dlpack::Exchange* exchange = nullptr;
 
   Torch() {
-    for (const char* name : cgl::kDTypeNames) dtypes.push_back(module.attr(name));
+    const py::object table = py::getattr(tensor, "__dlpack_c_exchange_api__", py::none());
+    if (!table.is_none()) exchange = table.cast<py::capsule>();
+    while (exchange && exchange->major_version != cgl::dlpack::kMajorVersion) {
+      exchange = exchange->earlier_version;
+    }
+    if (!exchange) throw py::import_error("cgl_ext needs torch 2.11 or newer");
   }
 }* torch;
 
 cgl::Tensor view(py::handle tensor) {
+  using namespace cgl::dlpack;
+  const auto text = [&](const char* name) { return std::string(py::str(tensor.attr(name))); };
+  Description found;
+  if (torch->exchange->describe(tensor.ptr(), &found) != 0) {
+    PyErr_Clear();
+    found.device_type = 0;
+  }
+  const bool on_gpu = found.device_type == kCudaDevice;
+  CGL_CHECK(on_gpu || found.device_type == kCpuDevice || found.device_type == kPinnedDevice,
+            "expected a dense CPU or CUDA tensor with storage, got a " + text("layout") +
+                " one on " + text("device"));
+  const std::optional<cgl::DType> dtype = found.dtype();
+  if (!dtype) throw py::type_error("no kernel takes tensors of " + text("dtype"));
+  CGL_CHECK(found.dims <= cgl::Tensor::kMaxDims, "no kernel takes more than 3 dimensions");
   cgl::Tensor out;
-  const py::object dtype = tensor.attr(torch->dtype);
-  size_t type = 0;
-  while (type < torch->dtypes.size() && !dtype.is(torch->dtypes[type])) ++type;
-  if (type == torch->dtypes.size()) {
-    throw py::type_error("no kernel takes tensors of " + std::string(py::str(dtype)));
-  }
-  out.dtype = cgl::DType(type);
-  if (!tensor.attr(torch->is_cpu).cast<bool>()) {
-    CGL_CHECK(tensor.attr("is_cuda").cast<bool>(),
-              "expected a CPU or CUDA tensor, got " + std::string(py::str(tensor.attr("device"))));
-    out.device = tensor.attr("get_device")().cast<int>();
-  }
-  const py::tuple shape = tensor.attr(torch->shape), strides = tensor.attr(torch->stride)();
-  out.dims = int(shape.size());
-  CGL_CHECK(out.dims <= cgl::Tensor::kMaxDims, "no kernel takes more than 3 dimensions");
+  out.dtype = *dtype;
+  out.device = on_gpu ? found.device_index : cgl::kCpu;
+  out.dims = found.dims;
   for (int d = 0; d < out.dims; ++d) {
-    out.shape[d] = shape[d].cast<int64_t>();
-    out.strides[d] = strides[d].cast<int64_t>();
+    out.shape[d] = found.shape[d], out.strides[d] = found.strides[d];
   }
-  out.address = reinterpret_cast<void*>(tensor.attr(torch->data_ptr)().cast<uintptr_t>());
-  CGL_CHECK(out.address || out.numel() == 0, "a tensor that has no storage reached a kernel");
+  if (out.numel() == 0) return out;
+  CGL_CHECK(found.data, "a tensor that has no storage reached a kernel");
+  out.address = found.data + found.byte_offset;
   return out;
 }
 
@@ -87,7 +95,8 @@ struct pybind11::detail::type_caster<cgl::Tensor> {
 
   bool load(handle source, bool) {
     if (source.is_none()) return true;
-    if (!isinstance(source, torch->tensor)) return false;
+    auto* type = reinterpret_cast<PyTypeObject*>(torch->tensor.ptr());
+    if (!PyObject_TypeCheck(source.ptr(), type)) return false;
     value = view(source);
     return true;
   }
@@ -98,7 +107,7 @@ namespace {
 enum Backend { kBaseline, kAvx2, kAvx512, kEmulated, kGpu };
 constexpr const char* kBackendNames[] = {"baseline", "x86-64-v3", "x86-64-v4", "emulated-cuda"};
 
-// What can take CPU tensors on this machine, the best instruction set last.
+// Lists the backends that can take CPU tensors on this machine, with the best one last.
 std::vector<Backend> cpu_backends() {
   std::vector<Backend> found;
 #ifdef CGL_HAS_EMULATED
@@ -145,11 +154,13 @@ class Call {
  public:
   cgl::Context context;
 
-  explicit Call(int device) {
+  // A workspace is sized for all threads, since lost cores may be back before the kernel runs.
+  Call(int device, bool sizes_workspace) {
     context.device = device;
     context.interrupted = [this] { return poll(); };
     if (device == cgl::kCpu) {
-      context.threads = torch->get_num_threads().cast<int>();
+      const int wanted = torch->get_num_threads().cast<int>();
+      context.threads = sizes_workspace ? wanted : cgl::cores::usable(wanted);
       return;
     }
 #ifdef CGL_HAS_GPU
@@ -203,11 +214,12 @@ template <class Result, class... Args, class... Others>
 bool export_kernel(const char* name, Result (*baseline)(const cgl::Context&, Args...),
                    Others... others) {
   const std::array<decltype(baseline), kGpu + 1> versions = {baseline, others...};
+  const bool sizes_workspace = std::string_view(name).ends_with("_workspace");
   exports.push_back([=](py::module_& module) {
     module.def(name, [=](Args... args) {
       std::optional<int> device;
       (note_device(device, args), ...);
-      Call call(device.value_or(cgl::kCpu));
+      Call call(device.value_or(cgl::kCpu), sizes_workspace);
       auto kernel = versions[call.context.device == cgl::kCpu ? cpu_backend.load() : kGpu];
       if (!kernel) {
         CGL_CHECK(call.context.device == cgl::kCpu, std::string(name) + " takes CPU tensors");
@@ -220,7 +232,8 @@ bool export_kernel(const char* name, Result (*baseline)(const cgl::Context&, Arg
   return true;
 }
 
-// Fresh pages cost a fault each when first written: a fifth of a large aggregation's time.
+// Each fresh page costs a fault when it is first written, which adds up to a fifth of a large
+// aggregation's time. Huge pages need far fewer.
 void advise_huge_pages([[maybe_unused]] uintptr_t address, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHuge = 2 << 20;
@@ -235,7 +248,7 @@ py::dict build_info() {
   for (Backend backend : cpu_backends()) backends.append(kBackendNames[backend]);
   return py::dict("isa"_a = kBackendNames[cpu_backend], "cpu_backends"_a = backends,
                   "cuda_architectures"_a = py::str(CGL_CUDA_ARCHITECTURES).attr("split")(),
-                  "compiler"_a = __VERSION__);
+                  "compiler"_a = __VERSION__, "lost_cores"_a = cgl::cores::lost.load());
 }
 
 }  // namespace

@@ -9,9 +9,9 @@ from torch import Tensor
 from cgl_ext import _C
 from cgl_ext._errors import InputError
 from cgl_ext._native import empty
+from cgl_ext._torch import eager
 from cgl_ext.graph.adjacency import Adjacency, unfilled
 from cgl_ext.graph.checks import node_count
-from cgl_ext.graph.eager import eager
 
 
 @dataclass(eq=False, repr=False)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cgl_ext._errors import InputError
-from cgl_ext.graph.eager import unwrapped
+from cgl_ext._torch import unwrapped
 
 MAX_NODES = 2**31 - 1
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from cgl_ext import _C
 from cgl_ext._errors import InputError
+from cgl_ext._torch import eager
 from cgl_ext.graph.adjacency import Adjacency, sort_edges
 from cgl_ext.graph.block import Block, number_sources
 from cgl_ext.graph.checks import (
@@ -18,7 +19,6 @@ from cgl_ext.graph.checks import (
     node_list,
     usable_device,
 )
-from cgl_ext.graph.eager import eager
 from cgl_ext.graph.entries import pack_entries
 
 

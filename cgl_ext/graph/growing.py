@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from cgl_ext._errors import InputError
+from cgl_ext._torch import eager
 from cgl_ext.graph.adjacency import Adjacency
 from cgl_ext.graph.checks import Ids, edge_list, node_count, usable_device
-from cgl_ext.graph.eager import eager
 from cgl_ext.graph.entries import unpack_entries
 from cgl_ext.graph.graph import Graph
 from cgl_ext.graph.store import Store

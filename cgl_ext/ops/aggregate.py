@@ -5,16 +5,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _has_storage
 from torch.autograd import Function
 
 from cgl_ext import _C
 from cgl_ext._errors import InputError, unknown
 from cgl_ext._native import empty
+from cgl_ext._torch import direct, eager, transformed
 from cgl_ext.graph import Block, Graph
 from cgl_ext.graph.checks import Ids, node_list
-from cgl_ext.graph.eager import eager
-from cgl_ext.ops._context import direct, transformed
 
 # The flags of csrc/aggregate/operator.h.
 _NORMS = {"sum": 0, "sym": 1, "mean": 2}
@@ -199,7 +197,7 @@ class _Aggregate(Function):
         for_x, for_bias = ctx.needs_input_grad[:2]
         mode = _transposed(ctx.mode)
         fused = not (torch.is_grad_enabled() or transformed())
-        if fused and direct(grad) and (out is None or _has_storage(out)):
+        if fused and direct(grad) and (out is None or direct(out)):
             matrix = _matrix(ctx.graph, mode if for_x else ctx.mode)
             return *_launch(grad, out, None, matrix, mode, for_x, for_bias), None, None
         grad = _gated(grad, out)

@@ -8,7 +8,7 @@ from torch import Tensor
 from cgl_ext import _C
 from cgl_ext._errors import require
 from cgl_ext._native import empty
-from cgl_ext.ops._context import direct, transformed
+from cgl_ext._torch import direct, transformed, viewed
 from cgl_ext.ops._lending import lent
 
 # The lanes of x.T @ y run along the columns of y: under this many, the sides are best swapped.
@@ -57,7 +57,7 @@ class _Pass(NamedTuple):
 
 
 def _hidden_layer(x: Tensor, w2: Tensor) -> Tensor:
-    return lent(x if x._base is None else x._base, (_C.mlp_hidden_size(len(x), len(w2)),), x)
+    return lent(viewed(x), (_C.mlp_hidden_size(len(x), len(w2)),), x)
 
 
 def _forward(state: _Pass, w1: Tensor | None, b1: Tensor | None, w2: Tensor) -> Tensor:

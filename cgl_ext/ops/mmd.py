@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cgl_ext import _C
 from cgl_ext._errors import InputError, unknown
+from cgl_ext._torch import transformed
 from cgl_ext.ops._points import as_points, workspace
 
 _KERNELS = ("gaussian", "laplacian")
@@ -53,7 +54,7 @@ def mmd2(
     arguments = (x, y, _checked_alphas(alphas), kernel == "laplacian", want_x, want_y)
     if torch.compiler.is_compiling():
         return _mmd2_op(*arguments)[0]
-    if torch._C._are_functorch_transforms_active():
+    if transformed():
         return _TransformedMmd2.apply(*arguments)[0]
     return _Mmd2.apply(*arguments)
 

@@ -8,8 +8,12 @@
 namespace cgl {
 
 struct Context {
-  int threads = 1;         // CPU: torch.get_num_threads(); pass it to num_threads(...)
-  void* stream = nullptr;  // CUDA: torch's current stream; the tensors' device is current
+  // On the CPU, pass this to num_threads(...), or else pass 1: libgomp ends the threads that a
+  // smaller team leaves out, and the next region has to start them again. It is at most
+  // torch.get_num_threads() and can change between calls (see common/cores.h). An entry point whose
+  // name ends in _workspace is given the most, so fewer threads must never need more memory.
+  int threads = 1;
+  void* stream = nullptr;  // This is torch's current CUDA stream. The tensors' device is current.
   int device = kCpu;
 
   // True once Ctrl-C is pending: skip the remaining work and return, and Python raises. Any thread
@@ -19,7 +23,7 @@ struct Context {
 
 }  // namespace cgl
 
-#ifndef CGL_EXPORT  // bindings.cpp defines these two
+#ifndef CGL_EXPORT  // bindings.cpp defines these two before it includes the ops' headers.
 #define CGL_EXPORT(name)
 #define CGL_EXPORT_CPU(name)
 #endif
