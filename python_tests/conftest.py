@@ -19,6 +19,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# A test that asks for several threads must get them, however busy the machine is.
+os.environ["CGL_SHARE_CORES"] = "0"
+
 BUILD = _C.build_info()
 GPU = ["cuda"] if BUILD["cuda_architectures"] and torch.cuda.is_available() else []
 

@@ -38,6 +38,18 @@ inline int multiprocessors(const Context& ctx) {
   return count;
 }
 
+inline int64_t l2_bytes(const Context& ctx) {
+  int bytes = 0;
+  check(cudaDeviceGetAttribute(&bytes, cudaDevAttrL2CacheSize, ctx.device));
+  return bytes;
+}
+
+// Fails a device-side assertion, as torch's indexing kernels do for a bad index. The host sees the
+// error at its next wait for the device.
+__device__ __forceinline__ void stop_device(const char* message) {
+  __assert_fail(message, __FILE__, __LINE__, "cgl_ext");
+}
+
 template <class Kernel, class... Args>
 void start(const Context& ctx, Kernel kernel, dim3 grid, int threads, size_t shared, Args... args) {
   if (shared > 48 * 1024) {

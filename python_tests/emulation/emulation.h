@@ -139,6 +139,14 @@ inline int multiprocessors(const Context&) {
   return count ? std::atoi(count) : 132;
 }
 
+// An H100 has 50 MB. With the variable set lower, small inputs are cut into several slices.
+inline int64_t l2_bytes(const Context&) {
+  const char* bytes = std::getenv("CGL_EMULATED_L2_BYTES");
+  return bytes ? std::atoll(bytes) : 50 << 20;
+}
+
+[[noreturn]] inline void stop_device(const char* message) { throw std::out_of_range(message); }
+
 template <class Kernel, class... Args>
 void start(const Context&, Kernel kernel, dim3 grid, int threads, size_t shared, Args... args) {
   run_grid(grid, threads, shared, [&] { kernel(args...); });
