@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -17,12 +17,24 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary name, `.NAME.RANDOM.tmp`; what is written there then becomes `path`."""
+def replacing(path: str | os.PathLike[str], like: Path | None = None) -> Iterator[Path]:
+    """Yield a temporary name, `.NAME.RANDOM.tmp`; what is written there then becomes `path`.
+
+    It gets the permissions and the group of the file that it replaces, or else of the file `like`,
+    so that what was private stays private.
+    """
     path = Path(path)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    model = next((each.stat() for each in (path, like) if each and each.exists()), None)
     try:
+        if model:
+            temporary.touch(0o600)
         yield temporary
+        if model:
+            with suppress(PermissionError):
+                os.chown(temporary, -1, model.st_gid)
+            with suppress(PermissionError):  # Some file systems have no permissions to set.
+                temporary.chmod(model.st_mode & 0o777)
         sync(temporary)
         temporary.replace(path)
         sync(path.parent)
