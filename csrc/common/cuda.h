@@ -9,6 +9,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
+
+#include <cstdio>
 #else
 #include "emulation.h"
 #endif
@@ -44,10 +46,11 @@ inline int64_t l2_bytes(const Context& ctx) {
   return bytes;
 }
 
-// Fails a device-side assertion, as torch's indexing kernels do for a bad index. The host sees the
-// error at its next wait for the device.
+// Aborts the kernel, as torch's indexing kernels do for a bad index. The host sees the error at its
+// next wait for the device.
 __device__ __forceinline__ void stop_device(const char* message) {
-  __assert_fail(message, __FILE__, __LINE__, "cgl_ext");
+  printf("cgl_ext: %s\n", message);
+  __trap();
 }
 
 template <class Kernel, class... Args>
