@@ -3,7 +3,7 @@
 The reader of users' own batches is `cgl_ext.data.batch`, kept apart because it imports pandas.
 """
 
-from cgl_ext.data.dataset import Dataset, Features
+from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.generator import generate
 from cgl_ext.data.load import load_dataset
 from cgl_ext.data.options import FileOptions
@@ -13,7 +13,6 @@ from cgl_ext.data.stream import Arrival, Split, Stream, cut_tasks
 __all__ = [
     "Arrival",
     "Dataset",
-    "Features",
     "FileOptions",
     "Protocol",
     "Split",

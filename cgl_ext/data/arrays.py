@@ -9,14 +9,15 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.lib import format as npy
 
-from cgl_ext._errors import InputError
-from cgl_ext.data.errors import reading
+from cgl_ext._errors import InputError, require
+from cgl_ext.data.errors import parsing, reading
 from cgl_ext.data.limits import check_fits, check_shape
+from cgl_ext.features.validation import checked_csr
 
 
 def read_npy(path: Path) -> np.ndarray:
     """Read one `.npy` array."""
-    with reading(path), path.open("rb") as file:
+    with parsing(path), path.open("rb") as file:
         return _read_array(file, path.stat().st_size, "the array")
 
 
@@ -35,12 +36,18 @@ class Npz:
         if key not in self:
             held = ", ".join(name.removesuffix(".npy") for name in self._sizes)
             raise InputError(f'there is no array "{key}"; the file holds: {held or "nothing"}')
-        with zipfile.ZipFile(self._path) as archive, archive.open(f"{key}.npy") as file:
-            return _read_array(file, self._sizes[f"{key}.npy"], f'the array "{key}"')
+        name = f"{key}.npy"
+        with parsing(self._path), zipfile.ZipFile(self._path) as zipped, zipped.open(name) as file:
+            return _read_array(file, self._sizes[name], f'the array "{key}"')
+
+    def get(self, key: str) -> np.ndarray | None:
+        """The array `key`, if there is one."""
+        return self[key] if key in self else None  # noqa: SIM401
 
     def csr(self, prefix: str = "") -> sp.csr_array:
         """The matrix stored as `data`, `indices`, `indptr` and `shape` after `prefix`."""
-        return checked_csr(*(self[prefix + key] for key in ("data", "indices", "indptr", "shape")))
+        data, indices, indptr = (self[prefix + key] for key in ("data", "indices", "indptr"))
+        return checked_csr(data, indices, indptr, checked_shape(self[prefix + "shape"]))
 
 
 def read_sparse(path: Path) -> sp.sparray:
@@ -50,49 +57,26 @@ def read_sparse(path: Path) -> sp.sparray:
         if "format" not in arrays:
             raise InputError("not a SciPy sparse matrix; save dense features with numpy.save")
         layout = arrays["format"].astype(str).item()
-        shape = _checked_shape(arrays["shape"])
+        shape = checked_shape(arrays["shape"])
         if layout == "csr":
             return arrays.csr()
         if layout == "csc":
             return checked_csr(arrays["data"], arrays["indices"], arrays["indptr"], shape[::-1]).T
         if layout != "coo":
             raise InputError(f"the matrix is in {layout} format; save it after .tocsr()")
-        rows, columns = arrays["coords"] if "coords" in arrays else (arrays["row"], arrays["col"])
-        _check_indices(rows, shape[0])
-        _check_indices(columns, shape[1])
-        return sp.coo_array((arrays["data"], (rows, columns)), shape=shape)
+        ends = arrays["coords"] if "coords" in arrays else (arrays["row"], arrays["col"])
+        require(all(end.dtype.kind in "iu" for end in ends), "the matrix's indices are not whole")
+        with parsing(path):  # SciPy checks the range of a COO matrix's indices as it builds it.
+            return sp.coo_array((arrays["data"], tuple(ends)), shape=shape)
 
 
-def checked_csr(data: Any, indices: Any, indptr: Any, shape: Any) -> sp.csr_array:
-    """Build a CSR matrix from untrusted parts: SciPy itself does not look at the indices."""
-    rows, columns = _checked_shape(shape)
-    data, indices, indptr = np.asarray(data), np.asarray(indices), np.asarray(indptr)
-    if data.dtype.kind not in "biuf":
-        raise InputError(f"the matrix holds {data.dtype}, not numbers")
-    if indptr.shape != (rows + 1,):
-        raise InputError(f"the matrix declares {rows:,} rows but has offsets for {indptr.size - 1}")
-    _check_indices(indices, columns)
-    _check_indices(indptr, indices.size + 1)
-    if indptr[-1] != indices.size or (indptr[1:] < indptr[:-1]).any():
-        raise InputError("the matrix's row offsets do not rise to its number of entries")
-    values = data.astype(np.float32) if data.dtype == np.float16 else data
-    return sp.csr_array((values, indices, indptr), shape=(rows, columns))
-
-
-def _checked_shape(shape: Any) -> tuple[int, int]:
+def checked_shape(shape: Any) -> tuple[int, int]:
+    """The shape that a file declares for a matrix, if it is within the limits."""
     sizes = np.asarray(shape)
     if sizes.shape != (2,) or sizes.dtype.kind not in "iu" or sizes.min() < 0:
         raise InputError(f"{sizes.tolist()} is not the shape of a matrix")
     check_shape(int(sizes[0]))
     return int(sizes[0]), int(sizes[1])
-
-
-def _check_indices(indices: np.ndarray, end: int) -> None:
-    if indices.ndim != 1 or indices.dtype.kind not in "iu":
-        raise InputError(f"the matrix's indices are {indices.dtype} {list(indices.shape)}")
-    for index in (indices.min(), indices.max()) if indices.size else ():
-        if not 0 <= index < end:
-            raise InputError(f"the matrix has the index {index}, out of the range 0 to {end - 1}")
 
 
 def _read_array(file: IO[bytes], size: int, what: str) -> np.ndarray:

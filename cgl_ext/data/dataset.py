@@ -4,14 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from cgl_ext._errors import InputError
+from cgl_ext._errors import InputError, require
+from cgl_ext.data.annotations import Masks, as_masks, as_tasks, as_times, one_each
 from cgl_ext.data.limits import check_shape
+from cgl_ext.features.validation import Matrix, as_matrix, as_tensor
 
-type Features = Tensor | sp.csr_array
+type Features = Matrix
+as_features = as_matrix
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,25 +29,44 @@ class Dataset:
         directed: False if each listed edge stands for both of its directions.
         class_names: The text of labels 0, 1, ... where the source had text.
         notes: What its reader wants the user told, such as a column that was not used.
+        edge_time: `[edges]` times of arrival, in the unit of `time`.
+        task: `[nodes]` tasks for the `given` scenario, from numbers or names; -1 for none.
+        split: From the masks `(train, val, test)`, or from one of those words for each node.
+        benchmark: True for a published set that the papers split at random, whatever its `split`.
     """
 
     name: str
-    x: Features
+    x: Matrix
     edge_index: Tensor
     y: Tensor
     time: Tensor | None = None
     directed: bool = False
     class_names: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
+    edge_time: Tensor | None = None
+    task: Tensor | None = None
+    split: Masks | None = None
+    benchmark: bool = False
 
     def __post_init__(self) -> None:
-        x = as_features(self.x)
+        x = as_matrix(self.x)
+        check_shape(*x.shape)
         nodes = x.shape[0]
-        object.__setattr__(self, "x", x)
-        object.__setattr__(self, "edge_index", _as_edges(self.edge_index, nodes))
-        object.__setattr__(self, "y", _as_labels(self.y, nodes))
+        edges = _as_edges(self.edge_index, nodes)
+        checked = {
+            "x": x.cpu() if isinstance(x, Tensor) else x,
+            "edge_index": edges,
+            "y": _as_labels(self.y, nodes),
+        }
         if self.time is not None:
-            object.__setattr__(self, "time", _as_times(self.time, nodes))
+            checked["time"] = as_times(self.time, nodes, "node")
+        if self.edge_time is not None:
+            checked["edge_time"] = as_times(self.edge_time, edges.shape[1], "edge")
+        if self.task is not None:
+            checked["task"] = as_tasks(self.task, nodes)
+        if self.split is not None:
+            checked["split"] = as_masks(self.split, nodes)
+        vars(self).update(checked)
 
     @classmethod
     def of(cls, name: str, x: Any, edge_index: Any, y: Any, **optional: Any) -> Dataset:
@@ -67,6 +88,10 @@ class Dataset:
         """How many different labels occur."""
         return len(self.y[self.y >= 0].unique())
 
+    def class_name(self, label: int) -> str:
+        """What the source calls a label."""
+        return self.class_names[label] if self.class_names else str(label)
+
     def __repr__(self) -> str:
         return (
             f"Dataset({self.name!r}, nodes={self.num_nodes}, edges={self.edge_index.shape[1]}, "
@@ -74,94 +99,28 @@ class Dataset:
         )
 
 
-def as_features(x: Any) -> Features:
-    """Return a matrix of any kind as finite float32 features, sparse if it was sparse."""
-    if isinstance(x, Tensor) and x.layout != torch.strided:
-        entries = x.detach().cpu().to_sparse_coo().coalesce()
-        x = sp.coo_array((_numbers(entries.values(), "x"), entries.indices().numpy()), x.shape)
-    sparse = sp.issparse(x)
-    if not sparse:
-        x = _numbers(x, "the features")
-    if x.ndim != 2:
-        raise InputError(f"the features must have shape [nodes, features], not {list(x.shape)}")
-    check_shape(*x.shape)
-    with np.errstate(over="ignore"):
-        x = sp.csr_array(x, dtype=np.float32) if sparse else x.astype(np.float32, copy=False)
-    values = x.data if sparse else x
-    # NaN and infinity both reach an extreme, so no mask of the matrix's size is needed.
-    if values.size and not np.isfinite([values.min(), values.max()]).all():
-        first = int(np.isfinite(values).argmin())
-        row, column = (
-            (np.searchsorted(x.indptr, first, side="right") - 1, x.indices[first])
-            if sparse
-            else divmod(first, x.shape[1])
-        )
-        raise InputError(
-            f"the feature in row {row}, column {column} (counting from 0) is "
-            f"{values.flat[first]}; features must be finite float32 numbers"
-        )
-    if not sparse:
-        return _tensor(x)
-    if not x.has_canonical_format:
-        x = x.copy()
-        x.sum_duplicates()
-    return x
-
-
-def _numbers(values: Any, what: str) -> np.ndarray:
-    if isinstance(values, Tensor):
-        values = values.detach().cpu()
-        values = values.float() if values.dtype == torch.bfloat16 else values
-    array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{what} must be numbers, not {array.dtype}")
-    return array
-
-
-def _tensor(array: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
-
-
-def _one_a_node(values: Any, nodes: int, what: str) -> np.ndarray:
-    array = _numbers(values, what)
-    if array.shape not in ((nodes,), (nodes, 1)):
-        raise InputError(
-            f"{what} have shape {list(array.shape)}; expected one for each of {nodes:,} nodes"
-        )
-    return array.reshape(nodes)
-
-
 def _as_edges(edge_index: Any, nodes: int) -> Tensor:
-    edges = _numbers(edge_index, "edge_index")
-    if edges.ndim != 2 or len(edges) != 2 or (edges.size and edges.dtype.kind not in "iu"):
-        raise InputError(
-            f"edge_index must be integers of shape [2, edges], not {edges.dtype} "
-            f"{list(edges.shape)}"
-        )
-    for end in (edges.min(), edges.max()) if edges.size else ():
-        if not 0 <= end < nodes:
-            raise InputError(f"an edge names node {end}, but the nodes are 0 to {nodes - 1}")
-    return _tensor(edges if edges.dtype == np.int32 else edges.astype(np.int64, copy=False))
+    edges = as_tensor("edge_index", edge_index).cpu()
+    whole = not (edges.is_floating_point() or edges.dtype == torch.bool) or edges.numel() == 0
+    require(
+        whole and edges.dim() == 2 and len(edges) == 2,
+        f"edge_index must be integers of shape [2, edges], not {edges.dtype} {list(edges.shape)}",
+    )
+    edges = (edges if edges.dtype == torch.int32 else edges.long()).contiguous()
+    for end in map(int, edges.aminmax()) if edges.numel() else ():
+        require(0 <= end < nodes, f"an edge names node {end}, but the nodes are 0 to {nodes - 1}")
+    return edges
 
 
 def _as_labels(y: Any, nodes: int) -> Tensor:
-    given = _one_a_node(y, nodes, "the labels")
-    if given.dtype.kind == "f":  # OGB marks an unknown label with NaN
+    given = one_each(y, nodes, "the labels")
+    if given.dtype.kind == "f":  # OGB marks an unknown label with NaN.
         given = np.where(np.isnan(given), -1, given)
     with np.errstate(invalid="ignore"):
-        labels = given.astype(np.int64, copy=False)
-    wrong = (labels != given) | (labels < -1)
-    if wrong.any():
-        node = wrong.argmax()
+        labels = given.astype(np.int64)
+    for node in np.flatnonzero((labels != given) | (labels < -1))[:1]:
         raise InputError(
             f"node {node} has the label {given[node]}; labels are whole numbers from 0, "
             "or -1 where unknown"
         )
-    return _tensor(labels)
-
-
-def _as_times(time: Any, nodes: int) -> Tensor:
-    times = _one_a_node(time, nodes, "the times")
-    if not np.isfinite(times).all():
-        raise InputError(f"node {np.isfinite(times).argmin()} has no time; every node needs one")
-    return _tensor(times.astype(np.float64 if times.dtype.kind == "f" else np.int64, copy=False))
+    return torch.from_numpy(labels)

@@ -1,14 +1,16 @@
 """Downloads into the cache. A file has its final name only once it is whole."""
 
 import shutil
+import sys
 import zipfile
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from cgl_ext._errors import InputError
+from cgl_ext._errors import require
 from cgl_ext._files import sync
 from cgl_ext.data.cache import cache_folder
 from cgl_ext.data.catalog import Entry
 from cgl_ext.data.errors import reading
+from cgl_ext.data.ogb_raw import OGB_SPLIT
 
 
 def fetch(name: str, entry: Entry) -> Path:
@@ -34,19 +36,20 @@ def _holds(folder: Path, entry: Entry) -> bool:
 
 def _download_set(name: str, entry: Entry, folder: Path) -> None:
     staging = folder.with_name(f".{name}.partial")
-    shutil.rmtree(staging, ignore_errors=True)  # left by a process that was killed
+    shutil.rmtree(staging, ignore_errors=True)  # A killed process may have left it.
     staging.mkdir()
     try:
-        if entry.url.endswith(".zip"):
-            _download(entry.url, staging / "download.zip", None)
-            _extract(staging / "download.zip", entry.files)
-        else:
-            for file in entry.files:
-                _download(entry.url + file, staging / file, entry.sha256.get(file))
-        folder.mkdir(exist_ok=True)
+        archive = entry.url.endswith(".zip")
+        for url in [entry.url] if archive else [entry.url + file for file in entry.files]:
+            _retrieve(url, staging, entry)
+        # An archive may keep its files in folders of its own.
+        found = {path.name: path for path in staging.rglob("*")}
         for file in entry.files:
-            sync(staging / file)
-            (staging / file).replace(folder / file)
+            require(file in found, f"the download is cut short, or holds no {file}")
+        folder.mkdir(exist_ok=True)
+        for file in (*(found.keys() & OGB_SPLIT), *entry.files):
+            sync(found[file])
+            found[file].replace(folder / file)
     except (OSError, ValueError) as error:
         raise OSError(
             f"could not download {name}: {error}. Try again, or fetch {', '.join(entry.files)} "
@@ -56,31 +59,24 @@ def _download_set(name: str, entry: Entry, folder: Path) -> None:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _download(url: str, path: Path, sha256: str | None) -> None:
+def _retrieve(url: str, folder: Path, entry: Entry) -> None:
     import pooch
     import requests
 
-    from cgl_ext.data.progress_bar import download_bar
-
+    file, logger = url.rpartition("/")[2], pooch.get_logger()
+    downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 18)
+    unzip = pooch.Unzip() if file.endswith(".zip") else None
+    print(f"Downloading {url}", file=sys.stderr)
+    level = logger.level
+    logger.setLevel("WARNING")  # Its advice on checksums is meant for programmers.
     try:
-        with download_bar(url.rpartition("/")[2]) as bar:
-            pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 18)(url, path, None)
+        with reading(Path(file)):
+            pooch.retrieve(url, entry.sha256.get(file), file, folder, unzip, downloader)
+            if file.endswith(".npz"):
+                zipfile.ZipFile(folder / file).close()
     except requests.ConnectionError:
         raise OSError("the server cannot be reached") from None
     except requests.exceptions.ChunkedEncodingError:
         raise OSError("the transfer was cut short") from None
-    if sha256 is not None and pooch.file_hash(str(path)) != sha256:
-        raise InputError(f"{path.name} does not have its recorded checksum")
-    if path.suffix == ".npz" and not zipfile.is_zipfile(path):
-        raise InputError(f"{path.name} is cut short or damaged")
-
-
-def _extract(path: Path, files: tuple[str, ...]) -> None:
-    """Unpack the wanted files beside the archive, whatever folders they lie in inside it."""
-    with reading(Path(path.name)), zipfile.ZipFile(path) as archive:
-        members = {PurePosixPath(member).name: member for member in archive.namelist()}
-        for file in files:
-            if file not in members:
-                raise InputError(f"it is cut short, or holds no {file}")
-            with archive.open(members[file]) as packed, path.with_name(file).open("wb") as out:
-                shutil.copyfileobj(packed, out)
+    finally:
+        logger.setLevel(level)

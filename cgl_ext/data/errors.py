@@ -1,4 +1,4 @@
-"""One message, naming the file, for whatever goes wrong while reading it."""
+"""One message, naming the file, for whatever is wrong with it."""
 
 import zipfile
 import zlib
@@ -16,7 +16,7 @@ class FileError(InputError):
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Put `path` before the message of any `ValueError` or archive fault raised inside."""
+    """Put `path` before the message of any `InputError` or archive fault raised inside."""
     try:
         yield
     except FileError:
@@ -27,3 +27,15 @@ def reading(path: Path) -> Iterator[None]:
         raise FileError(f"{path}: the file is cut short or damaged ({error})") from None
     except ValueError as error:
         raise FileError(f"{path}: {str(error).strip()}") from None
+
+
+@contextmanager
+def parsing(path: Path) -> Iterator[None]:
+    """`reading` around a library's parser, whose `ValueError` also means that the file is bad."""
+    with reading(path):
+        try:
+            yield
+        except InputError:
+            raise
+        except ValueError as error:
+            raise InputError(str(error).strip()) from None

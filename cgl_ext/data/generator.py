@@ -109,7 +109,7 @@ def _distinct_pairs(
 ) -> np.ndarray:
     """About `wanted` different unordered pairs, one ticket from each side, as int32 `[2, n]`."""
     keys = np.empty(0, np.int64)
-    fresh = 1.0  # the share of the last round's draws that were new
+    fresh = 1.0  # This is the share of the last round's draws that were new.
     for _ in range(_MAX_ROUNDS):
         held = len(keys)
         if wanted - held <= wanted // 1000:

@@ -14,7 +14,7 @@ from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.download import fetch
 from cgl_ext.data.errors import reading
 from cgl_ext.data.generator import generate
-from cgl_ext.data.npz import REDDIT_FILES, read_csr_npz, read_reddit
+from cgl_ext.data.npz import REDDIT_FILES, read_npz, read_reddit
 from cgl_ext.data.objects import from_object
 from cgl_ext.data.ogb_raw import OGB_FILES, read_ogb
 from cgl_ext.data.options import FileOptions, PathLike
@@ -46,7 +46,7 @@ def load_dataset(
     elif isinstance(source, str | os.PathLike):
         path, name = _locate(source, folders[0] if folders else None)
         dataset = _read(path, options)
-        dataset = replace(dataset, name=name) if name else dataset
+        dataset = replace(dataset, name=name, benchmark=True) if name else dataset
         if time is None and dataset.time is None:
             beside = (*path.resolve().parents[:2], *folders)
             years = (folder / f"{dataset.name}_node_year.npy" for folder in beside)
@@ -87,7 +87,7 @@ def _locate(source: PathLike, root: Path | None) -> tuple[Path, str | None]:
 def _find(name: str, root: Path) -> Path | None:
     """The first file of a complete copy of a named data set under `root`."""
     first, *others = CATALOG[name].files
-    endings = [file.removeprefix(f"ind.{name}") for file in others]  # DGL says ind.cora_v2
+    endings = [file.removeprefix(f"ind.{name}") for file in others]  # DGL says ind.cora_v2.
     for pattern in (f"{name}/{first}", *CATALOG[name].elsewhere):
         for file in _search(root, pattern):
             if all(any(file.parent.glob(f"*{ending}")) for ending in endings):
@@ -140,4 +140,4 @@ def _read(path: Path, options: FileOptions | None) -> Dataset:
         path.suffix.lower() == ".npz",
         f"{path} is not a data set; give a .npz file, or the folder that holds the files",
     )
-    return read_csr_npz(path)
+    return read_npz(path)

@@ -1,11 +1,12 @@
-"""Data sets published as `.npz` files: the CSR layout of CoraFull, and Reddit's pair."""
+"""Data sets as `.npz` files: one file of CSR or of dense arrays, and Reddit's pair."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from cgl_ext._errors import InputError
+from cgl_ext._errors import InputError, require
 from cgl_ext.data.arrays import Npz, read_sparse
 from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.errors import reading
@@ -13,14 +14,24 @@ from cgl_ext.data.errors import reading
 REDDIT_FILES = ("reddit_data.npz", "reddit_graph.npz")
 
 
-def read_csr_npz(path: Path) -> Dataset:
-    """Read `adj_*`, `attr_*` and `labels`, and no other key."""
+def read_npz(path: Path) -> Dataset:
+    """Read the layout of CoraFull, or that of Platonov et al.'s heterophilous graphs."""
     with reading(path):
         arrays = Npz(path)
+        optional: dict[str, Any] = {key: arrays.get(key) for key in ("time", "task", "split")}
+        for end in ("mask", "masks"):
+            if (train := arrays.get(f"train_{end}")) is not None:
+                optional["split"] = train, arrays.get(f"val_{end}"), arrays[f"test_{end}"]
+        if "node_labels" in arrays:
+            x, pairs, y = (arrays[key] for key in ("node_features", "edges", "node_labels"))
+            require(pairs.shape[1:] == (2,), f'"edges" must be [edges, 2], not {list(pairs.shape)}')
+            return Dataset.of(
+                path.stem, x, pairs.T, y, edge_time=arrays.get("edge_time"), **optional
+            )
         adjacency = arrays.csr("adj_")
         x = arrays["attr_matrix"] if "attr_matrix" in arrays else arrays.csr("attr_")
         edges = _edges(adjacency, x.shape).astype(np.int64)
-        return Dataset.of(path.stem, x, edges, arrays["labels"])
+        return Dataset.of(path.stem, x, edges, arrays["labels"], **optional)
 
 
 def read_reddit(folder: Path) -> Dataset:
@@ -29,8 +40,12 @@ def read_reddit(folder: Path) -> Dataset:
     with reading(nodes):
         arrays = Npz(nodes)
         x, y = arrays["feature"], arrays["label"]
+        # DGL marks training, validation and test nodes with the types 1, 2 and 3.
+        types = arrays.get("node_types")
+        split = None if types is None else [types == part for part in (1, 2, 3)]
     with reading(folder):
-        return Dataset.of("reddit", x, _edges(read_sparse(graph), x.shape), y)
+        edges = _edges(read_sparse(graph), x.shape)
+        return Dataset.of("reddit", x, edges, y, split=split, benchmark=True)
 
 
 def _edges(adjacency: sp.sparray, features: tuple[int, ...]) -> np.ndarray:

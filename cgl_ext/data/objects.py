@@ -1,9 +1,13 @@
 """Graphs that are already in memory as objects of PyG or ogb, neither of which is imported."""
 
+from pathlib import Path
 from typing import Any
 
-from cgl_ext._errors import InputError
+import numpy as np
+
+from cgl_ext._errors import InputError, require
 from cgl_ext.data.dataset import Dataset
+from cgl_ext.data.ogb_raw import read_ogb_split
 
 
 def from_object(source: Any) -> Dataset:
@@ -12,23 +16,39 @@ def from_object(source: Any) -> Dataset:
     Both libraries list an undirected edge twice, so following the listed directions is right.
     """
     name = str(getattr(source, "name", None) or type(source).__name__)
-    if hasattr(source, "graph") and hasattr(source, "labels") and isinstance(source.graph, dict):
-        graph = source.graph  # ogb's NodePropPredDataset
+    if hasattr(source, "labels") and isinstance(getattr(source, "graph", None), dict):
+        graph = source.graph  # This is ogb's NodePropPredDataset.
         parts = {"x": graph.get("node_feat"), "edge_index": graph.get("edge_index")}
-        parts["y"], time = source.labels, graph.get("node_year")
+        parts |= {"y": source.labels, "time": graph.get("node_year")}
     else:
-        graph = _only_graph(source, name)
-        parts = {key: getattr(graph, key, None) for key in ("x", "edge_index", "y")}
-        times = (getattr(graph, key, None) for key in ("node_year", "time"))
-        # PyG's `time` may belong to the edges instead.
-        time = next((t for t in times if t is not None and len(t) == graph.num_nodes), None)
-    if missing := [key for key, part in parts.items() if part is None]:
+        parts = _parts(_only_graph(source, name), name)
+    if missing := [key for key in ("edge_index", "y") if parts[key] is None]:
         raise InputError(f"{name} has no {' and no '.join(missing)}")
-    return Dataset.of(name, **parts, time=time, directed=True)
+    nodes = len(parts["y"])
+    if parts["x"] is None:
+        parts["x"] = np.empty((nodes, 0), np.float32)
+    if hasattr(source, "get_idx_split"):
+        parts |= {"split": read_ogb_split(Path(source.root), nodes), "benchmark": True}
+    return Dataset.of(name, **parts, directed=True)
+
+
+def _parts(graph: Any, name: str) -> dict[str, Any]:
+    """The attributes of a PyG `Data`, under the names of a `Dataset`'s."""
+    keys = ("x", "edge_index", "y", "time", "edge_time", "task", "split")
+    parts = {key: getattr(graph, key, None) for key in keys}
+    if parts["time"] is not None and len(parts["time"]) != graph.num_nodes:
+        parts["edge_time"] = parts.pop("time")  # PyG's `time` may belong to the edges.
+    if (years := getattr(graph, "node_year", None)) is not None:
+        parts["time"] = years
+    train, val, test = (getattr(graph, f"{part}_mask", None) for part in ("train", "val", "test"))
+    if train is not None:
+        require(test is not None, f"{name} has a train_mask, so it needs a test_mask too")
+        parts["split"] = train, val, test
+    return parts
 
 
 def _only_graph(source: Any, name: str) -> Any:
-    if hasattr(source, "processed_dir"):  # a PyG data set; indexing applies its transform
+    if hasattr(source, "processed_dir"):  # Indexing a PyG data set applies its transform.
         if len(source) != 1:
             raise InputError(f"{name} holds {len(source)} graphs; pass one of them")
         return source[0]

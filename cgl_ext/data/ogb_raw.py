@@ -9,10 +9,11 @@ import numpy as np
 
 from cgl_ext._errors import InputError, require
 from cgl_ext._files import replacing
+from cgl_ext.data.annotations import Masks, masks_of_nodes
 from cgl_ext.data.arrays import read_npy
 from cgl_ext.data.cache import cache_folder
 from cgl_ext.data.dataset import Dataset
-from cgl_ext.data.errors import reading
+from cgl_ext.data.errors import parsing, reading
 from cgl_ext.data.limits import check_shape
 
 OGB_FILES = (
@@ -23,6 +24,7 @@ OGB_FILES = (
     "node-feat.csv.gz",
 )
 OGB_YEARS = "node_year.csv.gz"
+OGB_SPLIT = ("train.csv.gz", "valid.csv.gz", "test.csv.gz")
 _CACHED_FROM_BYTES = 16 << 20
 
 
@@ -50,7 +52,19 @@ def read_ogb(raw: Path) -> Dataset:
             time=_numbers(years, np.int64) if years.exists() else None,
             # Only ogb's own table says which sets are undirected; the files do not.
             directed="products" not in home.name,
+            split=read_ogb_split(home, len(labels)),
+            benchmark=True,
         )
+
+
+def read_ogb_split(home: Path, nodes: int) -> Masks | None:
+    """The published split, from where ogb keeps it or from beside the tables, as our cache does."""
+    for folder in (*sorted(home.glob("split/*")), home):
+        files = [folder / file for file in OGB_SPLIT]
+        if all(file.is_file() for file in files):
+            with reading(folder):
+                return masks_of_nodes(nodes, *(_numbers(file, np.int64) for file in files))
+    return None
 
 
 def _numbers(path: Path, dtype: type) -> np.ndarray:
@@ -61,10 +75,10 @@ def _numbers(path: Path, dtype: type) -> np.ndarray:
         return _parse(path, dtype)
     place = hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
     cached = cache_folder() / "parsed" / f"{place}-{status.st_size}-{status.st_mtime_ns}.npy"
-    with suppress(OSError, ValueError):
+    with suppress(OSError, InputError):
         return read_npy(cached)
     table = _parse(path, dtype)
-    with suppress(OSError):  # a full or read-only cache only costs time
+    with suppress(OSError):  # A full or read-only cache only costs time.
         cached.parent.mkdir(parents=True, exist_ok=True)
         for stale in cached.parent.glob(f"{place}-*.npy"):
             stale.unlink()
@@ -74,7 +88,7 @@ def _numbers(path: Path, dtype: type) -> np.ndarray:
 
 
 def _parse(path: Path, dtype: type) -> np.ndarray:
-    with reading(path), warnings.catch_warnings():
+    with parsing(path), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "loadtxt: input contained no data")
         table: np.ndarray = np.loadtxt(path, dtype, delimiter=",", ndmin=2, encoding="utf-8-sig")
         require(table.size > 0, "the file is empty")

@@ -9,9 +9,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from cgl_ext._errors import InputError, require
-from cgl_ext.data.arrays import checked_csr
+from cgl_ext.data.annotations import masks_of_nodes
+from cgl_ext.data.arrays import checked_shape
 from cgl_ext.data.dataset import Dataset
-from cgl_ext.data.errors import reading
+from cgl_ext.data.errors import parsing, reading
+from cgl_ext.features.validation import checked_csr
 
 
 def read_planetoid(allx: Path) -> Dataset:
@@ -27,6 +29,10 @@ def read_planetoid(allx: Path) -> Dataset:
     with reading(allx.parent):
         if [part.shape[0] for part in one_hot] != [known, tested]:
             raise InputError("the files of features and of labels differ in their number of rows")
+        for first, second in (features, one_hot):
+            require(
+                first.shape[1] == second.shape[1], "the files differ in their number of columns"
+            )
         nodes = max(known + tested, listed)
         rows = np.concatenate([np.arange(known), test_nodes])
         stacked = sp.vstack(features, format="coo")
@@ -36,7 +42,10 @@ def read_planetoid(allx: Path) -> Dataset:
         marks = sp.vstack(one_hot, format="coo")
         y = np.full(nodes, -1)
         y[rows[marks.row[marks.data > 0]]] = marks.col[marks.data > 0]
-        return Dataset.of(allx.stem.removeprefix("ind."), x, edges, y)
+        # The published split trains on the first 20 nodes a class and validates on the next 500.
+        train, val, _ = np.split(np.arange(known), 20 * marks.shape[1] + np.array([0, 500]))
+        split = masks_of_nodes(nodes, train, val, test_nodes)
+        return Dataset.of(allx.stem.removeprefix("ind."), x, edges, y, split=split, benchmark=True)
 
 
 class _Pickled:
@@ -54,7 +63,7 @@ class _PickledCsr(_Pickled):
 
 
 def _bytes_as(dtype: _Pickled, data: str | bytes) -> np.ndarray:
-    numeric = np.dtype(dtype.state[1] + dtype.arguments[0])  # such as "<" and "f4"
+    numeric = np.dtype(dtype.state[1] + dtype.arguments[0])  # These are like "<" and "f4".
     require(numeric.kind in "biuf", f"the pickle holds an array of {numeric}, not of numbers")
     values = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, numeric)
     return values.astype(numeric.newbyteorder("="))
@@ -71,11 +80,11 @@ def _array(pickled: _Pickled) -> np.ndarray:
 _ALLOWED: dict[tuple[str, str], Any] = {
     ("numpy", "dtype"): _Pickled,
     ("numpy", "_reconstruct"): _Pickled,
-    ("numpy", "ndarray"): None,  # only ever an argument of _reconstruct
+    ("numpy", "ndarray"): None,  # It is only ever an argument of _reconstruct.
     ("numpy", "scalar"): lambda dtype, data: _bytes_as(dtype, data).item(),
     ("scipy", "csr_matrix"): _PickledCsr,
     ("collections", "defaultdict"): lambda *_: {},
-    ("__builtin__", "list"): None,  # only ever an argument of defaultdict
+    ("__builtin__", "list"): None,  # It is only ever an argument of defaultdict.
     ("builtins", "list"): None,
     ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
 }
@@ -93,27 +102,27 @@ def _unpickle(path: Path) -> Any:
     with path.open("rb") as file:
         try:
             return _ArrayUnpickler(file, encoding="latin1").load()
-        except ValueError:
+        except InputError:
             raise
-        except Exception as error:  # pickle documents no complete list for damaged input
+        except Exception as error:  # pickle lists no complete set for damaged input.
             raise EOFError(str(error)) from None
 
 
 def _matrix(path: Path) -> sp.csr_array:
-    with reading(path):
+    with parsing(path):
         loaded = _unpickle(path)
         try:
             if not isinstance(loaded, _PickledCsr):
                 return sp.csr_array(np.atleast_2d(_array(loaded)))
             data, indices, indptr = (_array(loaded.state[k]) for k in ("data", "indices", "indptr"))
-            return checked_csr(data, indices, indptr, loaded.state["_shape"])
+            return checked_csr(data, indices, indptr, checked_shape(loaded.state["_shape"]))
         except AttributeError, LookupError, TypeError:
             raise InputError("the pickle does not hold a matrix") from None
 
 
 def _edges(path: Path) -> tuple[np.ndarray, int]:
     """The edges of a dictionary of neighbour lists, and the number of nodes that it lists."""
-    with reading(path):
+    with parsing(path):
         neighbours = _unpickle(path)
         try:
             counts = list(map(len, neighbours.values()))
@@ -125,7 +134,7 @@ def _edges(path: Path) -> tuple[np.ndarray, int]:
 
 
 def _test_nodes(path: Path, known: int, tested: int, listed: int) -> np.ndarray:
-    with reading(path):
+    with parsing(path):
         nodes = [int(word) for word in path.read_text(encoding="utf-8-sig").split()]
         if len(nodes) != tested or len(set(nodes)) != tested:
             raise InputError(f"expected {tested} different indices, found {len(set(nodes))}")

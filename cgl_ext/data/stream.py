@@ -9,10 +9,11 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from cgl_ext._errors import require
-from cgl_ext.data.dataset import Dataset, Features
+from cgl_ext.data.assignment import Assignment, edge_chunks
+from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.protocol import Protocol
-from cgl_ext.data.schedule import TEST, TRAIN, VAL, edge_chunks, make_schedule
+from cgl_ext.data.roles import TEST, TRAIN, VAL
+from cgl_ext.features.validation import Matrix
 
 
 class Split(NamedTuple):
@@ -32,7 +33,7 @@ class Arrival:
         classes: The labels among the training nodes, in rising order.
     """
 
-    x: Features
+    x: Matrix
     edge_index: Tensor
     classes: Tensor
     train: Split
@@ -46,26 +47,34 @@ class Stream(Sequence[Arrival]):
     Attributes:
         nodes: For each id in the grown graph, that node's position in the data set.
         directed: Whether a learner should follow the direction of the edges.
+        protocol: The protocol as it applies to this data set, with its `split` decided.
+        validated: Whether every task has validation nodes, which a given split may lack.
         notes: What a run should tell its user, such as a class that was left out.
     """
 
     def __init__(self, dataset: Dataset, protocol: Protocol, seed: int) -> None:
-        require(dataset.num_features > 0, f"{dataset.name} has no node features to learn from")
-        schedule = make_schedule(dataset, protocol, seed)
-        self._dataset, self._protocol, self._schedule = dataset, protocol, schedule
-        order = np.argsort(schedule.task, kind="stable")
-        self._starts = np.searchsorted(schedule.task[order], np.arange(schedule.tasks + 1))
+        assignment = Assignment(dataset, protocol, seed)
+        task, tasks = assignment.task, assignment.tasks
+        self._dataset, self._role, self._x = dataset, assignment.role, dataset.x
+        order = np.argsort(task, kind="stable")
+        self._starts = np.searchsorted(task[order], np.arange(tasks + 1))
         self._new_ids = np.empty(len(order), np.int32)
         self._new_ids[order] = np.arange(len(order))
-        self._edge_task = self._edge_tasks()
+        self._edge_task = assignment.edge_tasks()
         self.nodes = torch.from_numpy(order[: self._starts[-1]])
         self.directed = protocol.directed and dataset.directed
-        self.notes = schedule.notes
+        self.protocol, self.notes = assignment.protocol, assignment.notes
+        self.validated = bool(np.bincount(task[self._role == VAL], minlength=tasks)[:tasks].all())
         if self.directed:
             self.notes.append("edges are followed only in the direction that they are listed in")
+        if not self.validated:
+            self.notes.append("a task has no validation node, so there are no validation figures")
+        if dataset.num_features == 0:
+            self._x = sp.eye_array(dataset.num_nodes, dtype=np.float32, format="csr")
+            self.notes.append("it has no features, so each node gets a one-hot column of its own")
 
     def __len__(self) -> int:
-        return self._schedule.tasks
+        return len(self._starts) - 1
 
     @overload
     def __getitem__(self, index: int) -> Arrival: ...
@@ -77,26 +86,13 @@ class Stream(Sequence[Arrival]):
         task = range(len(self))[index]
         start, end = self._starts[task : task + 2].tolist()
         members = new = self.nodes[start:end]
-        if self._protocol.edges == "full":
+        if self.protocol.edges == "full":
             new = self.nodes if task == 0 else self.nodes[:0]
-        role = self._schedule.role[members.numpy()]
+        role, y = self._role[members.numpy()], self._dataset.y[members]
         places = (torch.from_numpy(np.flatnonzero(role == r)) for r in (TRAIN, VAL, TEST))
-        train, val, test = (Split(start + at, self._dataset.y[members[at]]) for at in places)
+        train, val, test = (Split(start + at, y[at]) for at in places)
         classes = train.labels.unique()
         return Arrival(self._features(new), self._edges(task), classes, train, val, test)
-
-    def _edge_tasks(self) -> np.ndarray:
-        """The task with which each edge arrives, in a byte if it fits; `len(self)` for never."""
-        edges, task = self._dataset.edge_index.numpy(), self._schedule.task
-        arrives = np.empty(edges.shape[1], task.dtype)
-        for chunk in edge_chunks(edges):
-            source, target = (task.take(ends) for ends in edges[:, chunk])
-            later = np.maximum(source, target, out=arrives[chunk])
-            if self._protocol.edges == "isolated":
-                later[source != target] = len(self)
-            elif self._protocol.edges == "full":
-                later[later < len(self)] = 0
-        return arrives
 
     def _edges(self, task: int) -> Tensor:
         edges = self._dataset.edge_index.numpy()
@@ -106,10 +102,10 @@ class Stream(Sequence[Arrival]):
             pieces.append([self._new_ids.take(ends.take(chosen)) for ends in edges[:, chunk]])
         return torch.from_numpy(np.concatenate([edges[:, :0], *pieces], axis=1, dtype=np.int64))
 
-    def _features(self, nodes: Tensor) -> Features:
-        x = self._dataset.x
+    def _features(self, nodes: Tensor) -> Matrix:
+        x = self._x
         rows = x.index_select(0, nodes) if isinstance(x, Tensor) else x[nodes.numpy()]
-        return _normalized(rows) if self._protocol.normalize_features else rows
+        return _normalized(rows) if self.protocol.normalize_features else rows
 
 
 def cut_tasks(dataset: Dataset, protocol: Protocol | None = None, seed: int = 0) -> Stream:
@@ -117,7 +113,7 @@ def cut_tasks(dataset: Dataset, protocol: Protocol | None = None, seed: int = 0)
     return Stream(dataset, protocol or Protocol(), seed)
 
 
-def _normalized(rows: Tensor | sp.csr_array) -> Features:
+def _normalized(rows: Matrix) -> Matrix:
     """Scale `rows` in place to a sum of absolute values of 1; an empty row stays empty."""
     if isinstance(rows, Tensor):
         sums = torch.linalg.vector_norm(rows, ord=1, dim=1, keepdim=True)

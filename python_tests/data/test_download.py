@@ -45,7 +45,7 @@ def zipped(folder):
     with zipfile.ZipFile(content, "w") as archive:
         for file in folder.rglob("*"):
             archive.write(file, file.relative_to(folder))
-        archive.writestr("../outside.txt", "never unpacked")
+        archive.writestr("../outside.txt", "never kept")
     return content.getvalue()
 
 
@@ -108,7 +108,7 @@ def test_downloads_once(server, tmp_path, capsys, name):
 @pytest.mark.parametrize("name", ["cora", "corafull", "reddit"])
 def test_a_cut_download_leaves_nothing(server, tmp_path, name, says_length):
     server.cuts, server.says_length = True, says_length
-    with pytest.raises(OSError, match=f"could not download {name}: .*(cut short|checksum)"):
+    with pytest.raises(OSError, match=f"could not download {name}: .*(cut short|SHA256)"):
         load_dataset(name)
     assert cached(tmp_path) == []
     server.cuts = False

@@ -2,6 +2,7 @@ import io
 import os
 import pickle
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,6 +25,8 @@ from published_files import (
 )
 
 from cgl_ext.data import Dataset, load_dataset, ogb_raw
+
+PARTS = ("train", "val", "test")
 
 
 def without_loops(edge_index):
@@ -106,6 +109,53 @@ def test_takes_pyg_data(pyg, convert):
         load_dataset(data(**parts))
 
 
+def test_reads_the_layout_of_the_heterophilous_graphs(tmp_path):
+    masks = {f"{part}_masks": [at == Y, at == Y[::-1]] for at, part in enumerate(PARTS)}
+    np.savez(tmp_path / "graph.npz", node_features=X, node_labels=Y, edges=EDGES.T, **masks)
+    dataset = load_dataset(tmp_path / "graph.npz")
+    assert_is_small(dataset)
+    np.testing.assert_array_equal(torch.stack(dataset.split), [*masks.values()])
+    assert not dataset.benchmark
+
+
+def test_tolokers(data_root):
+    dataset = load_dataset("tolokers", data_root)
+    assert (dataset.x.shape, dataset.edge_index.shape) == ((11_758, 10), (2, 519_000))
+    assert dataset.split.test.shape == (10, 11_758)
+
+
+def test_benchmarks_keep_their_published_split_for_whoever_asks(data_root):
+    published = {"cora": [140, 500, 1000], "ogbn_arxiv_topology": [90_941, 29_799, 48_603]}
+    for name, sizes in published.items():
+        dataset = load_dataset(data_root / name)
+        assert dataset.benchmark and [int(mask.sum()) for mask in dataset.split] == sizes
+
+
+def test_takes_a_split_tasks_and_edge_times_from_an_object_like_pygs():
+    masks = {f"{part}_mask": np.stack([at == Y] * 2, axis=1) for at, part in enumerate(PARTS)}
+    times = np.arange(EDGES.shape[1])
+    parts = {"edge_index": EDGES, "y": Y, "task": YEARS, "time": times, "num_nodes": 60}
+    dataset = load_dataset(SimpleNamespace(**parts, **masks))
+    assert dataset.split.val.tolist() == [(Y == 1).tolist()] * 2
+    assert dataset.task.tolist() == (YEARS - 2000).tolist()
+    assert (dataset.time, dataset.edge_time.tolist()) == (None, times.tolist())
+    assert dataset.x.shape == (60, 0)
+
+
+@pytest.mark.parametrize(
+    "tasks",
+    [["day 10", "day 2", "", "day 2"], ["10", "9.5", None, "9.50"], [2020, 1999, np.nan, 1999]],
+)
+def test_tasks_are_in_natural_order(tasks):
+    dataset = Dataset("toy", X[:4], [[], []], Y[:4], task=tasks)
+    assert dataset.task.tolist() == [1, 0, -1, 0]
+
+
+def test_a_split_in_words():
+    dataset = Dataset("toy", X[:4], [[], []], Y[:4], split=[" Train", "valid", None, "TEST"])
+    assert torch.cat(dataset.split).nonzero().tolist() == [[0, 0], [1, 1], [2, 3]]
+
+
 def test_times_from_a_file(tmp_path):
     path = write_csr_npz(tmp_path / "graph.npz")
     assert load_dataset(path).time is None
@@ -119,14 +169,20 @@ def test_times_from_a_file(tmp_path):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"x": np.where(X[7, 2] == X, np.nan, X)}, "row 7, column 2 .* is nan"),
-        ({"x": sp.csr_array(np.where(X[7, 2] == X, 1e39, X.astype(float)))}, "row 7, column 2"),
+        ({"x": np.where(X[7, 2] == X, np.nan, X)}, r"x\[7, 2\] is nan"),
+        ({"x": sp.csr_array(np.where(X[7, 2] == X, 1e39, X.astype(float)))}, r"x\[7, 2\] is inf"),
         ({"x": X[0]}, r"shape \[nodes, features\]"),
         ({"edge_index": EDGES.T}, r"shape \[2, edges\]"),
         ({"edge_index": [[0], [60]]}, "names node 60"),
         ({"y": Y + 0.5}, "whole numbers"),
-        ({"y": Y.astype(str)}, "must be numbers"),
-        ({"time": np.full(60, np.nan)}, "has no time"),
+        ({"y": Y.astype(str)}, "array of numbers"),
+        ({"time": np.full(60, np.nan)}, "node 0 has no time"),
+        ({"edge_time": YEARS}, "one for each of .* edges"),
+        ({"split": ["train"] * 59 + ["holdout"]}, 'says "holdout"'),
+        ({"split": Y}, 'says "[012]"'),
+        ({"split": (Y == 0, None, Y < 2)}, "in more than one"),
+        ({"split": (np.arange(60), None, Y == 2)}, "train mask must hold true or false"),
+        ({"split": ([Y == 0] * 2, None, [Y == 1] * 3)}, "different numbers of splits"),
     ],
 )
 def test_dataset_refuses(fields, message):
@@ -137,9 +193,11 @@ def test_dataset_refuses(fields, message):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"adj_indices": np.full(EDGES.shape[1], 60)}, "index 60, out of the range 0 to 59"),
-        ({"attr_indices": np.full(X.size, -1)}, "index -1"),
+        ({"adj_indices": np.full(EDGES.shape[1], 60)}, "indices must be < 60"),
+        ({"attr_indices": np.full(X.size, -1)}, "indices must be >= 0"),
         ({"attr_indptr": np.r_[0, 300, np.arange(10, 301, 5)]}, "do not rise"),
+        ({"attr_indptr": np.r_[0, 300, np.zeros(59, int)]}, "do not rise"),
+        ({"attr_indices": np.zeros(X.size)}, "not whole"),
         ({"adj_shape": [2**31, 2**31]}, "limit of 2,147,483,647"),
         ({"attr_shape": [60, 10**12]}, "GB of memory"),
         ({"adj_shape": [60, 61]}, "does not fit"),
@@ -204,7 +262,7 @@ def out_of_range_matrix():
 @pytest.mark.parametrize(
     ("part", "content", "message"),
     [
-        ("allx", pickle.dumps(out_of_range_matrix(), 2), "allx: .*index 5, out of the range"),
+        ("allx", pickle.dumps(out_of_range_matrix(), 2), "allx: .*indices must be < 5"),
         ("graph", pickle.dumps({0: [60]}), "names node 60"),
         ("tx", pickle.dumps([1]), "does not hold a matrix"),
         ("graph", pickle.dumps([1]), "lists of neighbours"),

@@ -10,6 +10,7 @@ from published_files import dense, pairs
 from cgl_ext.data import Dataset, Protocol, cut_tasks, generate, load_dataset
 
 GRAPH = generate(nodes=350, classes=7, features=4, degree=6)
+GRAPH = replace(GRAPH, task=np.arange(350) % 3)
 
 
 def splits(arrival):
@@ -25,11 +26,14 @@ def labelled(y, **fields):
 @given(
     protocol=st.builds(
         Protocol,
-        scenario=st.sampled_from(["class", "task", "time"]),
+        scenario=st.sampled_from(["class", "task", "time", "given"]),
         edges=st.sampled_from(["evolving", "isolated", "full"]),
         classes_per_task=st.integers(1, 7),
         shuffle_classes=st.booleans(),
         drop_leftover=st.booleans(),
+        first_task_classes=st.none() | st.integers(1, 7),
+        class_order=st.lists(st.integers(0, 6), unique=True),
+        join_leftover=st.booleans(),
         time_tasks=st.integers(1, 8),
     ),
     sparse=st.booleans(),
@@ -48,9 +52,7 @@ def test_each_task_sees_its_induced_graph(protocol, sparse, seed):
         assert members.max() < count
         for split in splits(arrival):
             assert torch.equal(split.labels, GRAPH.y[stream.nodes[split.nodes]])
-            assert (
-                torch.equal(split.labels.unique(), arrival.classes) or protocol.scenario == "time"
-            )
+            assert torch.equal(split.labels.unique(), arrival.classes) or not protocol.by_class
         members = set(stream.nodes[members].tolist())
         assert len(members) == sum(len(split.nodes) for split in splits(arrival))
         assert not members & so_far
@@ -65,7 +67,7 @@ def test_each_task_sees_its_induced_graph(protocol, sparse, seed):
 
 
 def test_classes_come_in_label_order_and_split_60_20_20():
-    stream = cut_tasks(GRAPH)
+    stream = cut_tasks(GRAPH, Protocol(join_leftover=False))
     assert [a.classes.tolist() for a in stream] == [[0, 1], [2, 3], [4, 5], [6]]
     assert [s.labels.bincount().tolist() for s in splits(stream[0])] == [
         [30] * 2,
@@ -74,6 +76,70 @@ def test_classes_come_in_label_order_and_split_60_20_20():
     ]
     assert torch.equal(stream[-1].x, stream[2:][1].x)
     assert stream.notes == []
+
+
+@pytest.mark.parametrize(
+    ("protocol", "classes"),
+    [
+        ({}, [[0, 1], [2, 3], [4, 5, 6]]),
+        ({"classes_per_task": 5}, [[0, 1, 2, 3, 4], [5, 6]]),
+        ({"first_task_classes": 3}, [[0, 1, 2], [3, 4], [5, 6]]),
+        ({"first_task_classes": 4, "drop_leftover": True}, [[0, 1, 2, 3], [4, 5]]),
+        ({"class_order": [4, 0, 2, 6, 5, 1, 3]}, [[0, 4], [2, 6], [1, 3, 5]]),
+        ({"class_order": [6, 3, 5]}, [[3, 6], [0, 5], [1, 2, 4]]),
+    ],
+)
+def test_the_classes_of_each_task(protocol, classes):
+    assert [a.classes.tolist() for a in cut_tasks(GRAPH, Protocol(**protocol))] == classes
+
+
+def test_class_order_goes_by_the_names_in_the_source():
+    dataset = labelled([0, 1, 2] * 3, class_names=("1", "2", "cats"))
+    stream = cut_tasks(dataset, Protocol(classes_per_task=1, class_order=("cats", 1, 2)))
+    assert [a.classes.tolist() for a in stream] == [[2], [0], [1]]
+
+
+def test_seed_k_takes_the_kth_given_split():
+    part = np.random.default_rng(0).integers(4, size=(2, 350))
+    dataset = replace(GRAPH, split=[part == role for role in range(3)])
+    for seed in range(3):
+        stream = cut_tasks(dataset, seed=seed)
+        for role, found in enumerate(zip(*map(splits, stream), strict=True)):
+            nodes = stream.nodes[torch.cat([split.nodes for split in found])]
+            assert sorted(nodes.tolist()) == np.flatnonzero(part[seed % 2] == role).tolist()
+    assert cut_tasks(replace(dataset, benchmark=True)).protocol.split == "random"
+    assert "own split is not used" in cut_tasks(dataset, Protocol(split="random")).notes[0]
+
+
+def test_given_tasks_may_share_their_classes():
+    stream = cut_tasks(GRAPH, Protocol("given"))
+    assert (stream.nodes % 3).tolist() == [0] * 117 + [1] * 117 + [2] * 116
+    assert [len(a.classes) for a in stream] == [7] * 3
+
+
+@pytest.mark.parametrize(
+    ("protocol", "arriving"),
+    [
+        ({}, [[(0, 1)], [(0, 2), (2, 3), (3, 4)]]),
+        ({"edges": "isolated"}, [[(0, 1)], [(3, 4)]]),
+        ({"edge_times": False}, [[(0, 1), (0, 2)], [(2, 3), (3, 4)]]),
+    ],
+)
+def test_an_edge_waits_for_its_own_time_and_for_its_ends(protocol, arriving):
+    edges = {"edges": [[0, 0, 2, 3], [1, 2, 3, 4]], "edge_time": [1, 9, 1, 5]}
+    dataset = labelled([0] * 6, time=[1, 1, 1, 5, 5, 5], **edges)
+    stream = cut_tasks(dataset, Protocol("time", **protocol))
+    assert [sorted(pairs(a.edge_index)) for a in stream] == arriving
+
+
+def test_a_node_without_a_time_arrives_with_its_first_edge():
+    dataset = labelled([0] * 6, edges=[[3, 4, 0, 1], [4, 5, 3, 0]], edge_time=[1, 1, 2, 2])
+    assert cut_tasks(dataset, Protocol("time")).nodes.tolist() == [3, 4, 5, 0, 1, 2]
+
+
+def test_nodes_without_features_get_a_column_each():
+    stream = cut_tasks(replace(GRAPH, x=torch.empty(350, 0)), Protocol(edges="full"))
+    np.testing.assert_array_equal(dense(stream[0].x), np.eye(350)[stream.nodes])
 
 
 def test_a_dropped_leftover_is_named():
@@ -159,7 +225,13 @@ def test_more_tasks_than_a_byte_holds():
         (labelled([0] * 4, time=[1, 1, 1, 2]), {"scenario": "time"}, "task 2 has no class"),
         (labelled([-1] * 5), {}, "has no labels"),
         (labelled([0] * 5), {"drop_leftover": True}, "do not fill one task"),
-        (replace(GRAPH, x=torch.empty(350, 0)), {}, "no node features"),
+        (labelled([0] * 5), {"scenario": "given"}, "has no tasks"),
+        (labelled([0] * 4, task=[0, 0, 0, -1]), {"scenario": "given"}, "node 3 .* no task"),
+        (labelled([0] * 5), {"split": "given"}, "no split of its own"),
+        (labelled([0] * 2, split=["train", "val"]), {}, "task 1 has no test node"),
+        (GRAPH, {"class_order": [1, 7]}, "unknown class '7'"),
+        (GRAPH, {"class_order": [1, 1]}, "class 1 twice"),
+        (GRAPH, {"first_task_classes": 8}, "lower first_task_classes"),
         (GRAPH, {"edges": "evolvng"}, "did you mean 'evolving'"),
         (GRAPH, {"classes_per_task": 0}, "at least 1"),
     ],
