@@ -10,8 +10,9 @@ import scipy.sparse as sp
 from numpy.lib import format as npy
 
 from cgl_ext._errors import InputError, require
+from cgl_ext._memory import check_fits
 from cgl_ext.data.errors import parsing, reading
-from cgl_ext.data.limits import check_fits, check_shape
+from cgl_ext.data.limits import check_shape
 from cgl_ext.features.validation import checked_csr
 
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from cgl_ext._errors import require
+from cgl_ext._memory import check_fits
 from cgl_ext.data.dataset import Dataset
-from cgl_ext.data.limits import check_fits, check_shape
+from cgl_ext.data.limits import check_shape
 
 _PERIODS = 10
 _TICKETS_A_NODE = 16

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from cgl_ext._errors import require
+from pydantic import PositiveInt
+
 from cgl_ext._settings import check_fields
 
 
@@ -32,23 +33,20 @@ class Protocol:
 
     scenario: Literal["class", "task", "time", "given"] = "class"
     edges: Literal["evolving", "isolated", "full"] = "evolving"
-    classes_per_task: int = 2
+    classes_per_task: PositiveInt = 2
     shuffle_classes: bool = False
     drop_leftover: bool = False
     normalize_features: bool = False
-    time_tasks: int = 5
+    time_tasks: PositiveInt = 5
     directed: bool = False
     split: Literal["given", "random"] | None = None
     class_order: tuple[int | str, ...] = ()
-    first_task_classes: int | None = None
+    first_task_classes: PositiveInt | None = None
     join_leftover: bool = True
     edge_times: bool = True
 
     def __post_init__(self) -> None:
         check_fields(self)
-        for name in ("classes_per_task", "time_tasks", "first_task_classes"):
-            count = getattr(self, name)
-            require(count is None or count >= 1, f"{name} must be at least 1, not {count}")
 
     @property
     def by_class(self) -> bool:

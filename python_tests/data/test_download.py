@@ -7,12 +7,12 @@ import threading
 import zipfile
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from published_files import (
     assert_is_small,
-    import_ogb,
     write_csr_npz,
     write_ogb,
     write_planetoid,
@@ -200,5 +200,5 @@ def test_checksums_are_those_of_the_real_files(data_root, name):
 
 @pytest.mark.parametrize("name", ["ogbn-arxiv", "ogbn-products"])
 def test_addresses_are_those_of_ogb(name):
-    table = Path(import_ogb().__file__).with_name("master.csv").read_text()
+    table = (Path(find_spec("ogb").origin).parent / "nodeproppred/master.csv").read_text()
     assert CATALOG[name].url.replace("https:", "http:") in table

@@ -233,7 +233,7 @@ def test_more_tasks_than_a_byte_holds():
         (GRAPH, {"class_order": [1, 1]}, "class 1 twice"),
         (GRAPH, {"first_task_classes": 8}, "lower first_task_classes"),
         (GRAPH, {"edges": "evolvng"}, "did you mean 'evolving'"),
-        (GRAPH, {"classes_per_task": 0}, "at least 1"),
+        (GRAPH, {"classes_per_task": 0}, "greater than 0"),
     ],
 )
 def test_refuses(dataset, protocol, message):
