@@ -1,7 +1,7 @@
-"""Run the benchmarks beside their peers, print the ratios, and write them with a chart.
+"""Time the ops beside their peers, and print the ratios. benchmarks/runs.py times whole runs.
 
 Other options go to pytest: --quick (about a minute), --device cuda, -k EXPRESSION, --scale (only
-the largest streams), --full-length (compose no whole run: hours on a CPU), --seconds S.
+the largest streams), --seconds S.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.markdown import Markdown
 
-from benchmarks import chart, summary
+from benchmarks import summary
 
 
 def main():
@@ -44,7 +44,6 @@ def main():
     overview = summary.overview(cases)
     report = f"{overview}\n\n{summary.case_table(cases)}".strip()
     (options.out / "summary.md").write_text(report + "\n", encoding="utf-8")
-    chart.draw(cases, options.out / "summary.png")
     Console(width=max(130, Console().width)).print(Markdown(overview))
     print(f"The summary of {', '.join(map(str, files))} is in {options.out}")
     return status

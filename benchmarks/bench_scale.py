@@ -1,14 +1,13 @@
 """Time and peak memory, besides the data set, of large evolving streams at a few epochs a task."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import pytest
 from measure import measured
 from workloads import workload
 
-from cgl_ext import Learner
-from cgl_ext.data import cut_tasks, generate
-from cgl_ext.experiment.evaluation import Evaluation
+import cgl_ext as cgl
+from cgl_ext.data import generate
 
 pytestmark = pytest.mark.scale
 
@@ -38,13 +37,7 @@ def dataset(graph):
 def bench_scale(record, device, graph, strategy, batch_size):
     data = dataset(graph)
 
-    def run():
-        learner = Learner(strategy, device=device, epochs=EPOCHS, batch_size=batch_size)
-        evaluation = Evaluation(by_task=False, balanced=True)
-        for arrival in cut_tasks(data):
-            learner.learn(arrival.x, arrival.edge_index, labels=arrival.train, ids="global")
-            evaluation.add(arrival)
-            evaluation.rows(learner)
-
+    settings = {} if strategy == "analytic" else {"epochs": EPOCHS, "batch_size": batch_size}
+    run = partial(cgl.run, data, strategy, device=str(device), progress=False, **settings)
     _, seconds, peak = measured(run, device)
     record("scale", seconds, peak_bytes=peak)

@@ -1,4 +1,4 @@
-"""What else a user waits for: starting, reading, cutting, evaluating and predicting."""
+"""What else a user waits for: starting, reading, cutting and predicting."""
 
 import statistics
 import subprocess
@@ -8,12 +8,10 @@ from functools import lru_cache
 import pytest
 import torch
 from measure import seconds_of
-from timed_runs import Tasks
 from workloads import in_root, workload
 
 from cgl_ext import Learner
 from cgl_ext.data import Protocol, cut_tasks, load_dataset
-from cgl_ext.experiment.evaluation import Evaluation
 
 TIMED_IMPORT = """
 import time, torch
@@ -58,22 +56,17 @@ def bench_cut(versus, graph, edges):
 
 @lru_cache(maxsize=1)
 def trained(graph, strategy, device):
-    learner = Learner(strategy, device=device, epochs=1)
-    evaluation = Evaluation(by_task=False, balanced=True)
-    for arrival in Tasks(workload(graph), "evolving", device).arrivals:
+    learner = Learner(strategy, device=device, **({"epochs": 1} if strategy == "bare" else {}))
+    for arrival in cut_tasks(workload(graph)):
         learner.learn(arrival.x, arrival.edge_index, labels=arrival.train, ids="global")
-        evaluation.add(arrival)
-    return learner, evaluation
+    return learner
 
 
-@pytest.mark.parametrize("nodes", ["all tasks", 1, 10, 1000])
+@pytest.mark.parametrize("nodes", [1, 10, 1000])
 @pytest.mark.parametrize("strategy", ["bare", "analytic"])
 @pytest.mark.parametrize("graph", ["coauthor_cs", "arxiv"])
 def bench_predict(versus, device, graph, strategy, nodes):
-    learner, evaluation = trained(graph, strategy, device)
-    if nodes == "all tasks":
-        versus("evaluation", lambda: evaluation.rows(learner))
-        return
+    learner = trained(graph, strategy, device)
     generator = torch.Generator().manual_seed(0)  # other nodes at each call
     shape = learner.num_nodes, (nodes,)
     versus("prediction", lambda: learner.predict(torch.randint(*shape, generator=generator)))

@@ -15,7 +15,6 @@ def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="cpu or cuda")
     parser.addoption("--quick", action="store_true", help="only the cases marked quick")
     parser.addoption("--scale", action="store_true", help="only the largest streams")
-    parser.addoption("--full-length", action="store_true", help="compose no whole run")
     parser.addoption("--seconds", type=float, default=0.5, help="time given to each contender")
     parser.addoption("--results", type=Path, help="a file to append a JSON line a case to")
 

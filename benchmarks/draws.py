@@ -1,23 +1,12 @@
-"""The random choices of a `Learner`, for a plain trainer to repeat."""
+"""A `Learner`'s random choices, read through its public hooks, for a plain trainer to repeat."""
 
 from contextlib import contextmanager
-from dataclasses import asdict
 from unittest.mock import patch
 
 import torch
 from baselines.trainer import Draws
 
-from cgl_ext import Learner
-from cgl_ext.strategies import Strategy, Task
-
-
-def first_weights(learner, arrival):
-    """The weights that `learner` starts from, if `arrival` is its first task."""
-    idle = learner.strategy.fresh() if learner.strategy.has_model else Strategy()
-    idle.takes_steps = False
-    twin = Learner(idle, device=learner.device, seed=learner.seed, **asdict(learner.training))
-    twin.learn(arrival.x, arrival.edge_index, labels=arrival.train, ids="global")
-    return [weight.detach() for weight in twin.model.parameters()]
+from cgl_ext.strategies import Task
 
 
 def stored_nodes(learner):
@@ -26,17 +15,19 @@ def stored_nodes(learner):
 
 
 @contextmanager
-def recording_draws(learner, first_arrival):
-    """Yields a function that gives the draws of the tasks learned inside the context so far."""
-    weights, declare = first_weights(learner, first_arrival), Task.probe
-    probed = [learner.classes[:0]]
+def recording_draws(learner):
+    """Yields a function that gives the draws of the tasks that a new `learner` has learned."""
+    kind, weights, probed = type(learner.strategy), [], [learner.classes[:0]]
+    prepare, declare = kind.before_task, Task.probe
+
+    def before_task(strategy, model, task):
+        if not weights:
+            weights.extend(weight.detach().clone() for weight in model.parameters())
+        prepare(strategy, model, task)
 
     def probe(task, nodes, **options):
         probed.append(nodes[torch.isin(nodes, task.examples.nodes)])
         return declare(task, nodes, **options)
 
-    def draws():
-        return Draws(weights, stored_nodes(learner), torch.cat(probed))
-
-    with patch.object(Task, "probe", probe):
-        yield draws
+    with patch.object(kind, "before_task", before_task), patch.object(Task, "probe", probe):
+        yield lambda: Draws(weights, stored_nodes(learner), torch.cat(probed))

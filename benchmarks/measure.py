@@ -33,9 +33,15 @@ def resident(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", (PROCESS / "status").read_text())[1])
 
 
-def measured(call, device):
-    """One call's result, seconds, and most memory held beyond what was held before."""
+def measured(call, device, memory=True):
+    """One call's result, seconds, and most memory held beyond what was held before.
+
+    Measuring memory first returns free pages to the system, which slows the call.
+    """
     gc.collect()
+    if not memory:
+        start = now(device)
+        return call(), now(device) - start, None
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
@@ -65,25 +71,28 @@ def flushing_denormals():
         on_each_thread(False)
 
 
+def machine_name(device):
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)}; torch {torch.__version__}"
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    name, isa = model[1] if model else platform.machine(), _C.build_info()["isa"]
+    return f"{name}, {torch.get_num_threads()} threads, {isa}; torch {torch.__version__}"
+
+
 def machine(device):
     """The hardware, with its best rate for a pass over memory and for a float32 matrix product."""
 
     def best(call):
         return min(seconds_of(lambda: (call(), now(device))) for _ in range(6))
 
-    if device.type == "cuda":
-        name, side = torch.cuda.get_device_name(device), 8192
-    else:
-        model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-        threads, isa = torch.get_num_threads(), _C.build_info()["isa"]
-        name, side = f"{model[1] if model else platform.machine()}, {threads} threads, {isa}", 2048
+    side = 8192 if device.type == "cuda" else 2048
     memory = torch.ones(1 << 27, device=device)
     left, right, out = torch.randn(3, side, side, device=device)
     products = [lambda: torch.mm(left, right, out=out)]
     if device.type == "cpu":  # NumPy's BLAS is the faster one on some processors
         products.append(lambda: np.matmul(left.numpy(), right.numpy(), out=out.numpy()))
     return {
-        "name": f"{name}; torch {torch.__version__}",
+        "name": machine_name(device),
         "bytes": 2 * memory.nbytes / best(memory.neg_),  # read and written
         "flops": 2 * side**3 / min(map(best, products)),
     }

@@ -8,21 +8,22 @@ from typing import NamedTuple
 # (work, peer; None for each case's fastest): the geometric mean and the least case aimed for
 TARGETS = {
     "cpu": {
-        ("aggregation", None): (2, 1),
-        ("growth", None): (10, None),
-        ("mmd2", None): (2, 1),
-        ("radius_count", "cdist"): (5, 2),
-        ("radius_count", "compiled"): (2, None),
-        ("whole run", "eager"): (10, 3),
+        ("aggregation", None): (3, 1.3),
+        ("layer", None): (3, 1.2),
+        ("growth", None): (30, None),
+        ("mmd2", None): (2, 1.5),
+        ("mmd_test", None): (2, 1),
+        ("radius_count", "cdist"): (8, 3),
+        ("radius_count", None): (None, None),
     },
     "cuda": {
         ("aggregation", None): (2, 1),
+        ("layer", None): (2, 1),
         ("growth", None): (10, None),
         ("mmd2", None): (3, 1),
+        ("mmd_test", None): (3, 1),
         ("radius_count", "cdist"): (10, 2),
-        ("radius_count", "compiled"): (2, None),
-        ("whole run", "eager"): (10, 3),
-        ("whole run", "captured"): (2, None),
+        ("radius_count", None): (None, None),
     },
 }
 
@@ -78,15 +79,6 @@ def ratios(cases):
     return rows
 
 
-def run_grid(cases):
-    """Each strategy's ratio to the eager peer, on each graph and edge policy; and those columns."""
-    grid, columns = defaultdict(dict), {}
-    for case in by_work(cases)["whole run"]:
-        strategy, column = case["cell"]
-        grid[strategy][column] = columns[column] = ratio(case, "eager")
-    return grid, list(columns)
-
-
 def over_floor(case):
     """The time over the longer of moving the least bytes and doing the least operations."""
     return case["seconds"] / max(n / case["machine"][unit] for unit, n in case["floor"].items())
@@ -135,39 +127,11 @@ def floor_table(cases):
     return table("Time over the floor", header, rows, note)
 
 
-def run_tables(cases):
-    grid, columns = run_grid(cases)
-    rows = [(name, *(times(cells.get(c)) for c in columns)) for name, cells in grid.items()]
-    runs = by_work(cases)["whole run"]
-    note = (
-        f"200 epochs a task. {sum(case['composed'] for case in runs)} of these {len(runs)} ratios "
-        "are composed from each side's measured fixed cost a task and cost a step."
-    )
-    yield table("Whole runs", ("strategy", *columns), rows, note)
-
-    def figures(case):
-        peer = case["peers"]["eager"]["seconds"]
-        return duration(case["seconds"]), duration(peer), times(ratio(case, "eager"))
-
-    checked = by_work(cases)["whole run, full length"]
-    rows = [(f"`{c['name']}`", *figures(c), *figures(c["estimate"])) for c in checked]
-    header = "run", "ours", "peer", "ratio", "ours, composed", "peer, composed", "ratio, composed"
-    yield table("Composed against full-length runs", header, rows)
-
-
-def many_tasks_table(cases):
-    rows = [
-        (f"`{case['name']}`", duration(case["after_20"]), duration(case["seconds"]))
-        for case in by_work(cases)["many tasks"]
-    ]
-    return table("A step after many tasks", ("case", "after 20", "after 200"), rows)
-
-
 def alone_table(cases):
     rows = [
         (case["work"], f"`{case['name']}`", duration(case["seconds"]), megabytes(case))
         for case in cases
-        if not case["peers"] and case["work"] not in ("failed", "many tasks")
+        if not case["peers"] and case["work"] != "failed"
     ]
     return table("Work without a peer", ("work", "case", "time", "peak memory"), rows)
 
@@ -219,6 +183,5 @@ def failures(cases):
 def overview(cases):
     """Everything but the table of cases."""
     head = "# Benchmarks", hardware(cases), failures(cases)
-    tables = ratio_table(cases), *run_tables(cases), floor_table(cases), memory_table(cases)
-    others = many_tasks_table(cases), alone_table(cases)
-    return "\n\n".join(filter(None, [*head, *tables, *others]))
+    tables = (make(cases) for make in (ratio_table, floor_table, memory_table, alone_table))
+    return "\n\n".join(filter(None, [*head, *tables]))

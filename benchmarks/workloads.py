@@ -1,8 +1,8 @@
 """The benchmarks' graphs by name, each built once a process.
 
-`citeseer`, `coauthor_cs` and `amazon_computers` are real. `corafull` and `arxiv` are real edges
-and labels with generated features, and the two Reddit shapes are wholly generated: these four
-are for timing, and say nothing about accuracy. All but the Reddit shapes need `CGL_DATA_ROOT`.
+`corafull` and `arxiv` are real edges and labels with generated features, and the two Reddit shapes
+are wholly generated: these four are for timing, and say nothing about accuracy. The others are
+real. All but the Reddit shapes need `CGL_DATA_ROOT`.
 """
 
 import os
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
+import torch
 
 from cgl_ext.data import Dataset, generate, load_dataset
 from cgl_ext.data.generator import class_features
@@ -47,6 +48,12 @@ def _arxiv() -> Dataset:
     return replace(topology, name="arxiv", x=x)
 
 
+def _squirrel() -> Dataset:
+    arrays = np.load(in_root("squirrel_filtered.npz"))
+    x, y = sp.csr_array(arrays["node_features"]), arrays["node_labels"]
+    return Dataset.of("squirrel", x, arrays["edges"].T, y)
+
+
 def _reddit(name: str, nodes: int) -> Dataset:
     """Reddit's mean degree. In a tenth of it the classes are too small for its homophily."""
     shape = generate(nodes, classes=40, features=602, degree=503, skew=1.1, homophily=0.76)
@@ -57,6 +64,10 @@ _BUILDERS: dict[str, Callable[[], Dataset]] = {
     "citeseer": lambda: load_dataset(in_root("citeseer")),
     "coauthor_cs": lambda: load_dataset(in_root("coauthor_cs.npz")),
     "amazon_computers": lambda: load_dataset(in_root("amazon_computers.npz")),
+    "cora70": lambda: load_dataset(in_root("cora70.npz")),
+    "cora": lambda: load_dataset(in_root("cora")),
+    "pubmed": lambda: load_dataset(in_root("pubmed")),
+    "squirrel": _squirrel,
     "corafull": _corafull,
     "arxiv": _arxiv,
     "reddit_tenth": partial(_reddit, "reddit_tenth", 22_785),
@@ -70,3 +81,13 @@ NAMES = tuple(_BUILDERS)
 def workload(name: str) -> Dataset:
     """The graph called `name`, one of `NAMES`. An undirected edge may be listed only once."""
     return _BUILDERS[name]()
+
+
+def labelled_part(dataset: Dataset, classes: int | None = None) -> Dataset:
+    """The graph among the nodes of the first `classes` classes that are large enough to split."""
+    labels, counts = dataset.y[dataset.y >= 0].unique(return_counts=True)
+    labels = labels[counts >= 3][:classes]
+    kept = torch.isin(dataset.y, labels)
+    edges = (kept.cumsum(0) - 1)[dataset.edge_index[:, kept[dataset.edge_index].all(0)]]
+    x = dataset.x[np.flatnonzero(kept.numpy())]
+    return Dataset.of(dataset.name, x, edges, torch.searchsorted(labels, dataset.y[kept]))

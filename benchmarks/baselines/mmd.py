@@ -14,6 +14,13 @@ def kernel_sum(x, y, kernel):
     return sum(torch.exp(-alpha * exponent).sum() for alpha in ALPHAS)
 
 
+def kernel_matrix(x, y):
+    """The Laplacian kernel of every pair. `cdist`'s product form has a fused backward pass."""
+    distances = torch.cdist(x, y, compute_mode="use_mm_for_euclid_dist")
+    first, *others = ((-alpha * distances).exp_() for alpha in ALPHAS)
+    return sum(others, first)
+
+
 def terms(x, y):
     n, m = len(x), len(y)
     return (x, x, 1 / n**2), (y, y, 1 / m**2), (x, y, -2 / (n * m))

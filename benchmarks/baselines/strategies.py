@@ -1,89 +1,86 @@
-"""Every gradient strategy in plain PyTorch, from its formula.
-
-They are the peers of whole runs and, in float64, the tests' oracles. A costly sampler is run so
-that its time counts, but the nodes kept are those in `draws`, so that the results can be compared.
-"""
+"""Every gradient strategy as its best plain-PyTorch user would write it, in its default variant."""
 
 from dataclasses import dataclass
 
+import numpy as np
+import scipy.sparse as sp
 import torch
 from scipy.optimize import nnls
 from torch.nn import functional
 
-from baselines.coverage import by_cdist
-from baselines.mmd import kernel_sum
-from baselines.trainer import Graph, Trainer
+from baselines.coverage import coverage_counts
+from baselines.fields import Field, Part, Sparse, applied, cheapest_factors, compact
+from baselines.mmd import kernel_matrix
+from baselines.trainer import TRAIN, Trainer, within_groups
 
-FIRST_RATE = 0.005
-SOURCE = (1 << 32) - 1  # the source's bits in an edge's key
-
-
-@dataclass(eq=False)
-class Remembering(Trainer):
-    budget: int = 10
-
-    def priority(self):
-        """ER-GNN's coverage: how many nodes of other classes lie near each training node."""
-        x, labels = self.x[self.train], self.label[self.train]
-        sample = torch.randperm(len(x), device=x.device)[:256]
-        between = torch.cdist(x[sample], x[sample])[labels[sample, None] != labels[sample]]
-        return by_cdist(x, labels, between.quantile(0.1) if len(between) else 0.0)
-
-    def remember(self):
-        ranked = self.train[self.priority().argsort()]
-        labels = self.label[ranked]
-        own = torch.cat([ranked[labels == label][: self.budget] for label in labels.unique()])
-        chosen = self.drawn(self.draws.stored)
-        assert len(chosen) == len(own), "the other trainer stored another number of nodes"
-        self.keep(chosen)
-
-    def of_task(self, task):
-        return self.memory[self.task_of[self.memory] == task]
+FIRST_RATE = 0.005  # MetaCLGraph's rate for each weight
+RESTART = 0.05  # the share of a node's own features in each of TEM's propagations
+MOST_NEW_NODES = 1000  # that SSRM compares with the old ones
 
 
 class Joint(Trainer):
-    def __post_init__(self):
-        self.isolated = False  # all tasks are visible, and one matrix is quicker than many
-        super().__post_init__()
-
     def before_task(self):
-        self.main = self.batch((self.label >= 0).nonzero()[:, 0])
+        self.train = np.flatnonzero(self.roles[: self.ends[self.task]] == TRAIN)
+        super().before_task()
+
+
+@dataclass(eq=False)
+class LwF(Trainer):
+    weight: float = 1.0
+    temperature: float = 2.0
+
+    @torch.no_grad()
+    def before_task(self):
+        super().before_task()
+        if self.task:
+            soft = (self.logits()[: self.old_classes] / self.temperature).softmax(0)
+            self.soft = soft * (-self.weight / len(self.train))
+
+    def loss(self):
+        if not self.task:
+            return super().loss()
+        logits = self.logits()
+        distilled = self.cross_entropy(logits[: self.old_classes] / self.temperature, self.soft)
+        return self.cross_entropy(logits, self.wanted) + distilled
 
 
 @dataclass(eq=False)
 class EWC(Trainer):
+    """However many penalties there are, their gradient is `stiffness * w - pull`."""
+
     strength: float = 1e4
 
-    pull = None  # the penalties' gradient is pull[0] * w - pull[1], however many there are
+    stiffness = pull = ()
 
-    def protect(self, importance, replace=False):
-        """Add sum(importance * (w - the present w) ** 2) to all later losses."""
-        if replace or self.pull is None:
-            self.pull = [w.new_zeros(2, *w.shape) for w in self.weights]
-        for pull, f, w in zip(self.pull, importance, self.weights, strict=True):
-            pull[0].add_(f, alpha=2)
-            pull[1].addcmul_(f, w.detach(), value=2)
+    def protect(self, gradients, strength):
+        """Add `strength * sum(gradient ** 2 * (w - the present w) ** 2)` to all later losses."""
+        if not self.stiffness:
+            self.stiffness, self.pull = ([*map(torch.zeros_like, self.weights)] for _ in range(2))
+        for g, s, p, w in zip(gradients, self.stiffness, self.pull, self.weights, strict=True):
+            s.add_(g.square_(), alpha=2 * strength)
+            p.addcmul_(g, w.detach(), value=2 * strength)
 
     @torch.no_grad()
     def descend(self, gradients):
-        for g, pull, w in zip(gradients, self.pull or (), self.weights, strict=False):
-            g.addcmul_(pull[0], w).sub_(pull[1])
+        for g, s, p, w in zip(gradients, self.stiffness, self.pull, self.weights, strict=False):
+            g.addcmul_(s, w).sub_(p)
         super().descend(gradients)
 
     def after_task(self):
-        self.protect([self.strength * g**2 for g in self.gradients(self.model().loss(self.main))])
+        self.protect(self.gradients(self.loss()), self.strength)
 
 
 class MAS(EWC):
-    totals, seen = (0, 0, 0, 0), 0
+    seen = 0
 
     def after_task(self):
-        logits = self.model().logits(self.main.parts)
-        logits = logits if self.main.barred is None else logits[~self.main.barred]
-        gradients, size = self.gradients(logits.square().mean()), len(self.train)
-        self.totals = [t + size * g**2 for t, g in zip(self.totals, gradients, strict=True)]
-        self.seen += size
-        self.protect([self.strength / self.seen * total for total in self.totals], replace=True)
+        self.seen += len(self.train)
+        share = len(self.train) / self.seen
+        for stiffness in self.stiffness:
+            stiffness.mul_(1 - share)
+        self.protect(self.gradients(self.logits().square().mean()), share * self.strength)
+        for s, p, w in zip(self.stiffness, self.pull, self.weights, strict=True):
+            torch.mul(s, w.detach(), out=p)
 
 
 @dataclass(eq=False)
@@ -92,251 +89,249 @@ class TWP(EWC):
     lambda_t: float = 1e4
     beta: float = 0.01
 
-    def loss(self, model):
-        gradients = self.gradients(model.loss(self.main), create_graph=True)
-        return super().loss(model) + self.beta * sum(g.abs().sum() for g in gradients)
+    def step(self):
+        # The gradient of beta |g| is that of g along beta sign(g), so the norm is never summed.
+        loss = self.loss()
+        slopes = self.gradients(loss, create_graph=True)
+        along = [torch.ones_like(loss), *(g.detach().sign().mul_(self.beta) for g in slopes)]
+        self.descend(self.gradients([loss, *slopes], grad_outputs=along))
 
-    def attention(self, model):
-        ((graph, rows),) = self.main.parts
-        keys = graph.keys[torch.isin(graph.keys >> 32, rows)]
-        target, h = keys >> 32, model.first_layer(graph.propagated)
-        scores = (h.index_select(0, keys & SOURCE) * h.tanh().index_select(0, target)).sum(1)
-        scores, zeros = functional.leaky_relu(scores, 0.2), h.new_zeros(len(h))
-        top = zeros.scatter_reduce(0, target, scores.detach(), "amax", include_self=False)
-        powers = (scores - top[target]).exp()
-        return powers / zeros.index_add(0, target, powers)[target]
+    def attention_norm(self):
+        """A scalar with the gradient of the attention's norm. No row is stored for an edge."""
+        head, used = compact(self.graph[self.train])
+        head.sort_indices()
+        sources = self.main.before_relu(self.weights)
+        targets = sources[self.tensor(used.searchsorted(self.train))].tanh()
+        columns, offsets, values = Sparse(head, self.like).rows
+        edges = torch.sparse_csr_tensor(
+            offsets, columns, values, head.shape, check_invariants=False
+        )
+        products = torch.sparse.sampled_addmm(edges, targets.detach(), sources.detach().T, beta=0)
+        products = products.values().detach().requires_grad_()
+        scores, lengths = functional.leaky_relu(products, 0.2), offsets.diff().long()
+        top = torch.segment_reduce(scores.detach(), "max", lengths=lengths)
+        powers = (scores - top.repeat_interleave(lengths)).exp()
+        totals = torch.segment_reduce(powers, "sum", lengths=lengths).repeat_interleave(lengths)
+        head.data = torch.autograd.grad((powers / totals).norm(), products)[0].cpu().numpy()
+        return (targets * (Sparse(head, self.like) @ sources)).sum()
 
     def after_task(self):
-        of_loss = self.gradients(self.model().loss(self.main))
-        of_topology = self.gradients(self.attention(self.model()).norm())
-        pairs = zip(of_loss, of_topology, strict=True)
-        self.protect([self.lambda_l * a**2 + self.lambda_t * b**2 for a, b in pairs])
+        self.protect(self.gradients(self.loss()), self.lambda_l)
+        self.protect(self.gradients(self.attention_norm()), self.lambda_t)
 
 
 @dataclass(eq=False)
-class LwF(Trainer):
-    weight: float = 1.0
-    temperature: float = 2.0
+class Remembering(Trainer):
+    budget: int = 10
 
-    def softened(self, model):
-        return model.logits(self.main.parts)[:, : self.old_classes] / self.temperature
+    def choose(self):
+        """In each class, the nodes with the fewest of other classes near them."""
+        rows = self.x[self.train if sp.issparse(self.x) else self.tensor(self.train)]
+        counts = coverage_counts(rows, self.y[self.train], self.like)
+        keys = counts + self.rng.random(len(counts))
+        return self.train[self.ranks_in_class(self.train, keys) < self.budget]
 
-    @torch.no_grad()
-    def before_task(self):
-        self.targets = self.softened(self.model()).softmax(1) if self.task else None
+    def own_or_drawn(self, own, kind):
+        """The nodes that this run chose, or as many that the run it repeats chose instead."""
+        if not self.draws:
+            return own
+        drawn = np.intersect1d(self.train, getattr(self.draws, kind).cpu())
+        assert len(drawn) == len(own), f"the other trainer {kind} another number of nodes"
+        return drawn
 
-    def loss(self, model):
-        if self.targets is None:
-            return super().loss(model)
-        distilled = functional.cross_entropy(self.softened(model), self.targets)
-        return super().loss(model) + self.weight * distilled
+    def after_task(self):
+        self.chosen = self.own_or_drawn(self.choose(), "stored")
+        self.memory = np.concatenate([self.memory, self.chosen])
 
 
 @dataclass(eq=False)
-class GEM(Trainer):
+class GEM(Remembering):
     margin: float = 0.5
     memories: int = 100
 
-    capturable = False  # the QP is solved on the host
-    projections = 0
+    capturable = False  # its quadratic programme is solved on the host
+    flat = None
+
+    def choose(self):
+        keys = self.rng.random(len(self.train))
+        return self.train[(self.ranks_in_class(self.train, keys) + keys).argsort()[: self.memories]]
 
     def before_task(self):
-        tasks = self.task_of[self.memory]
-        self.old = [self.batch(self.memory[tasks == task]) for task in range(self.task)]
-        self.rows = self.x.new_empty(self.task + 1, sum(w.numel() for w in self.weights))
+        super().before_task()
+        groups = (self.memory[self.task_of[self.memory] == task] for task in range(self.task))
+        self.batches = [(self.field_of(nodes), self.targets(nodes)) for nodes in groups]
+        self.batches.append((self.main, self.wanted))
+        if self.flat is None:
+            self.flat = self.like.new_empty(len(self.ends), sum(w.numel() for w in self.weights))
 
     def step(self):
-        model = self.model()
-        losses = [*map(model.loss, self.old), self.loss(model)]
-        for row, loss in zip(self.rows, losses, strict=True):
-            torch.cat([g.flatten() for g in self.gradients(loss, retain_graph=True)], out=row)
-        old, gradient = self.rows[:-1], self.rows[-1]
+        if not self.task:
+            return super().step()
+        for row, (field, targets) in zip(self.flat, self.batches, strict=False):
+            loss = self.cross_entropy(field.logits(self.weights, self.classes), targets)
+            torch.cat([g.flatten() for g in self.gradients(loss)], out=row)
+        old, gradient = self.flat[: self.task], self.flat[self.task]
         products = old @ gradient
         if (products < 0).any():
-            self.projections += 1
-            gradient.addmv_(old.T, self.dual(old @ old.T, products).to(old))
+            gram = (old @ old.T).double().cpu().numpy() + 1e-3 * np.eye(self.task)
+            root, linear = (
+                np.linalg.cholesky(gram),
+                products.cpu().numpy() + self.margin * gram.sum(1),
+            )
+            excess = nnls(root.T, np.linalg.solve(root, -linear))[0]
+            gradient.addmv_(old.T, self.tensor(excess + self.margin).to(old))
         pieces = gradient.split([w.numel() for w in self.weights])
         self.descend([piece.view_as(w) for piece, w in zip(pieces, self.weights, strict=True)])
 
-    def dual(self, gram, products):
-        """argmin v'(gram + ridge)v / 2 + products'v over v >= margin, as least squares."""
-        matrix = gram.double().cpu() + 1e-3 * torch.eye(len(gram), dtype=torch.float64)
-        linear = products.double().cpu() + self.margin * matrix.sum(1)
-        root = torch.linalg.cholesky(matrix)
-        excess, _ = nnls(root.T.numpy(), -torch.linalg.solve(root, linear).numpy())
-        return torch.from_numpy(excess) + self.margin
 
-    def after_task(self):
-        self.keep(self.drawn(self.draws.stored))
+class ERGNN(Remembering):
+    def parts(self):
+        parts = [Part.on_graph(self.graph, self.train)]
+        if self.task:
+            alone = sp.eye_array(len(self.memory), dtype=self.dtype, format="csr")
+            parts.append(Part(alone, self.pick(self.memory)))
+        return parts
+
+    def before_task(self):
+        self.main, self.wanted = self.field(*self.parts()), self.targets(self.train)
+        if self.task:
+            b = len(self.memory) / (len(self.memory) + len(self.train))
+            self.wanted = torch.cat([b * self.wanted, (1 - b) * self.targets(self.memory)], dim=1)
 
 
 @dataclass(eq=False)
-class ERGNN(Remembering):
-    variant: str = "default"
+class SSRM(ERGNN):
+    shift_weight: float = 0.5
+    task_weight: float = 0.1
 
-    def before_task(self):
-        if self.variant == "cglb":
-            self.remember()
-        groups = [self.memory] if self.task else []
-        if self.variant == "cglb" and self.scenario == "task":
-            groups = [self.of_task(task) for task in range(self.task)]
-        self.replays = [self.batch(nodes, whole(Graph(self.x[nodes]))) for nodes in groups]
+    def parts(self):
+        """The new nodes' hidden states are in the task's field already; the old ones' are added."""
+        parts, self.terms = super().parts(), []
+        if not self.task:
+            return parts
+        new = self.own_or_drawn(self.rng.permutation(self.train)[:MOST_NEW_NODES], "probed")
+        graphs = [self.previous] if self.isolated else [self.previous, self.graph]
+        old = sp.vstack([graph[self.memory] for graph in graphs], "csr")
+        first_old = sum(part.mix.shape[0] for part in parts)
+        places = compact(self.graph[self.train])[1].searchsorted(new)
+        self.probed = self.tensor(np.concatenate([first_old + np.arange(old.shape[0]), places]))
+        self.terms = [(self.shift_weight, len(self.memory))] * (not self.isolated)
+        self.terms.append((self.task_weight, len(new)))
+        return [*parts, Part(sp.csr_array((0, old.shape[0]), dtype=self.dtype), old)]
 
-    def loss(self, model):
-        loss, b = model.loss(self.main), len(self.memory) / (len(self.memory) + len(self.train))
-        for replay in self.replays:
-            loss = b * loss + (1 - b) * model.loss(replay)
+    def loss(self):
+        if not self.terms:
+            return super().loss()
+        hidden = self.main.hidden(self.weights)
+        loss = self.cross_entropy(self.main.logits(self.weights, self.classes, hidden), self.wanted)
+        sizes = [len(self.memory), *(size for _, size in self.terms)]
+        before, *others = hidden.index_select(0, self.probed).split(sizes)
+        within = kernel_matrix(before, before).mean()  # both discrepancies have this term
+        for (weight, _), z in zip(self.terms, others, strict=True):
+            discrepancy = within + kernel_matrix(z, z).mean() - 2 * kernel_matrix(before, z).mean()
+            loss = loss + weight * discrepancy
         return loss
 
-    def after_task(self):
-        if self.variant != "cglb":
-            self.remember()
 
-
-@dataclass(eq=False)
 class MetaCLGraph(Remembering):
-    update: str = "adam"
-    second_order: bool = False
+    """First order, with Adam. The rates' gradient is written out, which saves autograd's copies."""
 
-    def __post_init__(self):
-        super().__post_init__()
-        self.rates = [torch.full_like(w, FIRST_RATE, requires_grad=True) for w in self.weights]
-        self.rate_optimizer = self.adam(self.rates)
-
-    def buffer(self):
-        """The stored nodes, with the edges among those of one task."""
-        place = torch.full_like(self.label, -1)
-        place[self.memory] = torch.arange(len(self.memory), device=place.device)
-        keys = torch.cat(self.keys)
-        keys = keys[place[keys >> 32] >= 0]
-        target, source = keys >> 32, keys & SOURCE
-        kept = (place[source] >= 0) & (self.task_of[source] == self.task_of[target])
-        return self.graph_from((place[target] << 32 | place[source])[kept], self.x[self.memory])
+    def start_weights(self):
+        super().start_weights()
+        self.rates = [torch.full_like(w, FIRST_RATE) for w in self.weights]
+        self.rate_optimizer = self.adam(self.rates, maximize=True)
+        self.buffers = [w.new_empty(4, *w.shape) for w in self.weights]
 
     def before_task(self):
-        for rate in self.rates[2:]:  # weight decay has moved the rates of classes yet to come
-            rate.data[..., self.old_classes :] = FIRST_RATE
-            for name, moment in self.rate_optimizer.state[rate].items():
-                if name != "step":
-                    moment[..., self.old_classes :] = 0
-        self.own, self.count = self.main, self.x.new_zeros(())
-        self.moments = [w.new_zeros(2, *w.shape) for w in self.weights]
-        if len(self.memory):
-            nodes = torch.cat([self.train, self.memory])
-            self.main = self.batch(nodes, self.own.parts + whole(self.buffer()))
-
-    def inner_adam(self, gradient, moments):
-        gradient = gradient.clamp(-0.15, 0.15)
-        mean = moments[0].lerp_(gradient.detach(), 0.1)
-        square = moments[1].mul_(0.99).addcmul_(gradient.detach(), gradient.detach(), value=0.01)
-        if self.second_order:  # the same values, as functions of this step's gradient
-            mean = mean + 0.1 * (gradient - gradient.detach())
-            square = square + 0.01 * (gradient**2 - gradient.detach() ** 2)
-        root = (square / (1 - 0.99**self.count)).add_(1e-8).sqrt_()
-        return (mean / root).div_(1 - 0.9**self.count)
+        super().before_task()
+        self.meta, self.meta_wanted, self.count = self.main, self.wanted, self.like.new_zeros(())
+        for buffers in self.buffers:
+            buffers[:2].zero_()
+        if not self.task:
+            return
+        for rate in self.rates[2:]:  # weight decay has moved the rates of the classes yet to come
+            rate[self.old_classes :] = FIRST_RATE
+            for moment in ("exp_avg", "exp_avg_sq"):
+                self.rate_optimizer.state[rate][moment][self.old_classes :] = 0
+        links = within_groups(self.links[self.memory][:, self.memory], self.task_of[self.memory])
+        among = self.normalised(links, len(self.memory))
+        replay = Part(among, among @ self.pick(self.memory))
+        self.meta = self.field(Part.on_graph(self.graph, self.train), replay)
+        self.meta_wanted = self.targets(np.concatenate([self.train, self.memory]))
 
     def step(self):
         self.count += 1
-        inner = self.gradients(self.model().loss(self.own), create_graph=self.second_order)
-        rates = self.rates
-        if self.update == "adam":
-            inner = [self.inner_adam(*pair) for pair in zip(inner, self.moments, strict=True)]
-            rates = [functional.leaky_relu(rate, 0.2) for rate in rates]
-        fast = [
-            w.addcmul(r, g, value=-1) for w, r, g in zip(self.weights, rates, inner, strict=True)
-        ]
-        self.optimizer.zero_grad()
-        self.rate_optimizer.zero_grad()
-        self.loss(self.model(fast)).backward()
-        if self.update == "adam":
-            for optimizer in self.optimizer, self.rate_optimizer:
-                torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 2.0)
-                optimizer.step()
-            self.last_fast = [w.detach() for w in fast]
-            return
-        with torch.no_grad():
-            for w, ahead, rate in zip(self.weights, fast, self.rates, strict=True):
-                torch.addcmul(ahead, rate.relu(), w.grad, value=-1, out=w)
-                rate.sub_(rate.grad, alpha=self.lr)
+        first, second = (1 - 0.9**self.count) ** 2, 1 - 0.99**self.count
+        inner, self.fast = self.gradients(self.loss()), []
+        for g, w, rate, buffers in zip(inner, self.weights, self.rates, self.buffers, strict=True):
+            mean, square, direction, fast = buffers.data
+            mean.lerp_(g.clamp_(-0.15, 0.15), 0.1)
+            square.mul_(0.99).addcmul_(g, g, value=0.01)
+            torch.addcmul(1e-8 * first, square, first / second, out=direction).rsqrt_().mul_(mean)
+            torch.ops.aten.leaky_relu.out(rate, 0.2, out=fast)
+            torch.addcmul(w.detach(), fast, direction, value=-1, out=fast)
+            self.fast.append(fast.detach().requires_grad_())
+        loss = self.cross_entropy(self.meta.logits(self.fast, self.classes), self.meta_wanted)
+        for at, g in enumerate(torch.autograd.grad(loss, self.fast)):
+            rate, slope = self.rates[at], self.buffers[at][2].mul_(g)
+            torch.ops.aten.leaky_relu_backward.grad_input(slope, rate, 0.2, False, grad_input=slope)
+            self.weights[at].grad, rate.grad = g.contiguous(), slope
+        for optimizer, group in (self.optimizer, self.weights), (self.rate_optimizer, self.rates):
+            # Fused Adam divides by `grad_scale`, so clipping needs no pass of its own.
+            norm = sum(w.grad.flatten() @ w.grad.flatten() for w in group).sqrt()
+            scale = ((norm + 1e-6) / 2).clamp(min=1)
+            optimizer.grad_scale = scale.float()
+            optimizer.step()
 
     def after_task(self):
-        if self.update == "adam":  # it is the fast weights that this update trains
-            for w, fast in zip(self.weights, self.last_fast, strict=True):
-                w.data.copy_(fast)
-        self.remember()
+        for weight, fast in zip(self.weights, self.fast, strict=True):
+            weight.data.copy_(fast.data)
+        super().after_task()
 
 
 @dataclass(eq=False)
 class TEM(Remembering):
+    """With sparse features it stores each row's mixing coefficients, not the filled-in row."""
+
     budget: int = 400
 
-    rows = ()
+    stored = ()
 
-    def graph_from(self, keys, x):
-        graph = super().graph_from(keys, x)
-        once = graph.propagated.lerp_(x, 0.05)
-        return Graph(graph.spread(once).lerp_(x, 0.05), keys=graph.keys)
+    def mixes(self, graph, nodes):
+        """Two propagations with restart, as two matrices."""
+        head, used = compact(graph[nodes])
+        once = (1 - RESTART) * graph[used] + RESTART * self.pick(used)
+        own = sp.eye_array(len(nodes), dtype=self.dtype, format="csr")
+        twice = sp.hstack([(1 - RESTART) * head, RESTART * own], "csr")
+        return [sp.vstack([once, self.pick(nodes)], "csr"), twice]
 
-    def priority(self):
-        ((graph, rows),) = self.parts(self.train)
-        degrees = (graph.keys >> 32).bincount()[rows]
-        return self.x.new_empty(len(rows)).exponential_() / degrees
+    def field_of(self, nodes, repeated=True, graph=None):
+        mixes = self.mixes(self.graph if graph is None else graph, nodes)
+        return Field(cheapest_factors(self.x, mixes, self.weights[0], repeated))
+
+    def embed(self, graph, nodes):
+        return self.field_of(nodes, False, graph).hidden(self.weights)
 
     def before_task(self):
-        rows = torch.cat([self.propagated(self.train), *self.rows])
-        self.main = self.batch(torch.cat([self.train, self.memory]), whole(Graph(rows)))
+        once, twice = self.mixes(self.graph, self.train)
+        if sp.issparse(self.x):
+            self.own = twice @ once
+            mix = sp.vstack([self.own, *self.stored], "csr")
+            self.main = Field(cheapest_factors(self.x, [mix], self.weights[0], True))
+        else:
+            self.own = applied([Sparse(once, self.like), Sparse(twice, self.like)], self.x)
+            self.main = Field([torch.cat([self.own, *self.stored])])
+        self.wanted = self.targets(np.concatenate([self.train, self.memory]))
 
-    def keep(self, nodes):
-        super().keep(nodes)
-        self.rows = (*self.rows, self.propagated(nodes))
+    def choose(self):
+        keys = self.rng.exponential(size=len(self.train)) / np.diff(self.graph.indptr)[self.train]
+        return self.train[self.ranks_in_class(self.train, keys) < self.budget]
 
     def after_task(self):
-        self.remember()
+        super().after_task()
+        self.stored = *self.stored, self.own[self.train.searchsorted(self.chosen)]
 
 
-@dataclass(eq=False)
-class SSRM(Trainer):
-    """Listed before another strategy among a class's bases, it wraps that strategy."""
-
-    shift_weight: float = 0.5
-    task_weight: float = 0.1
-
-    def before_task(self):
-        super().before_task()
-        old = self.draws.stored.to(self.train).sort().values
-        old = old[(self.task_of[old] >= 0) & (self.task_of[old] < self.task)]
-        self.terms = []
-        if len(old):
-            self.before = self.propagated(old, previous=True)
-            self.terms.append((self.task_weight, self.propagated(self.drawn(self.draws.probed))))
-            if not torch.equal(after := self.propagated(old), self.before):
-                self.terms.append((self.shift_weight, after))
-
-    def loss(self, model):
-        loss = super().loss(model)
-        if self.terms:
-            before = model.hidden(self.before)
-            within = self.mean_kernel(before, before)
-        for weight, rows in self.terms:
-            z = model.hidden(rows)
-            mmd2 = within + self.mean_kernel(z, z) - 2 * self.mean_kernel(before, z)
-            loss = loss + weight * mmd2
-        return loss
-
-    def mean_kernel(self, x, y):
-        return kernel_sum(x, y, "laplacian") / (len(x) * len(y))
-
-
-def whole(graph):
-    return [(graph, torch.arange(len(graph.propagated), device=graph.propagated.device))]
-
-
-KINDS = {kind.__name__.lower(): kind for kind in (Joint, EWC, MAS, LwF, GEM, TWP, ERGNN)}
-KINDS |= {"bare": Trainer, "metaclgraph": MetaCLGraph, "tem": TEM}
-
-
-def plain_strategy(name, *mixins):
-    """The class of the strategy called `name`, whose methods `mixins` may override."""
-    inner, wrapped, _ = name.partition("+ssrm")
-    bases = (*mixins, *([SSRM] if wrapped else []), KINDS[inner])
-    return dataclass(eq=False)(type(name, bases, {}))
+KINDS = Joint, EWC, MAS, LwF, TWP, GEM, ERGNN
+PEERS = {"bare": Trainer} | {kind.__name__.lower(): kind for kind in KINDS}
+PEERS |= {"ergnn+ssrm": SSRM, "metaclgraph": MetaCLGraph, "tem": TEM}

@@ -104,10 +104,3 @@ def test_labels_that_arrive_later_for_old_nodes(name, settings):
     stream[0].train = nodes[6:], labels[6:]
     stream[2].train = torch.cat([nodes[:6], later_nodes]), torch.cat([labels[:6], later_labels])
     Comparison(name, Setting(), settings, stream).assert_agrees()
-
-
-@pytest.mark.parametrize("isolated", [False, True], ids=["evolving", "isolated"])
-@each("joint", "ewc", "mas", "lwf", "twp", "gem+ssrm", "ergnn", "metaclgraph-adam-first", "tem")
-def test_the_benchmarks_peer_takes_the_same_steps(name, settings, isolated):
-    comparison = Comparison(name, Setting(isolated=isolated), settings)
-    comparison.assert_agrees(1e-4, as_printed=False)  # its matrix is normalised in float32

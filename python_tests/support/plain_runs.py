@@ -1,20 +1,20 @@
 """Runs a Learner beside the same strategy in dense float64 PyTorch, and compares every step."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
 import scipy.sparse as sp
 import torch
-from baselines.strategies import SOURCE, plain_strategy
 from draws import recording_draws, stored_nodes  # noqa: F401
+from formulas import formula
 
 from cgl_ext import Learner
 from cgl_ext.learner import loop
 from cgl_ext.strategies import make_strategy
 
-EPOCHS, WIDTH, TOLERANCE = 5, 60, 2e-8
+EPOCHS, LR, WIDTH, TOLERANCE = 5, 0.02, 60, 2e-8
 NEW_CLASSES = ([5, 2], [0, 7], [9, 4, 3], [6, 1])
 RETURNING_CLASSES = ([5, 2], [2, 7], [5, 0, 7], [2, 5])
 
@@ -67,42 +67,7 @@ def features_of(stream):
     return torch.cat([torch.as_tensor(a.x.toarray() if sp.issparse(a.x) else a.x) for a in stream])
 
 
-def literal(setting):
-    class Literal:
-        """The formulas as printed: a dense matrix, and a penalty in the loss for each old task."""
-
-        penalties = ()
-
-        def entries(self, edge_index, nodes):
-            edges = (
-                edge_index if setting.directed else torch.hstack([edge_index, edge_index.flip(0)])
-            )
-            return torch.cat([edges[1] << 32 | edges[0], nodes << 32 | nodes])
-
-        def operator(self, keys, size):
-            s = torch.zeros(size, size, dtype=torch.float64)
-            s[keys >> 32, keys & SOURCE] = 1
-            d = s.sum(1, keepdim=True)
-            matrix = {"sym": s / (d * d.T).sqrt(), "mean": s / d, "sum": s}[setting.norm]
-            return keys.unique(), matrix.matmul
-
-        def protect(self, importance, replace=False):
-            new = zip(importance, self.weights, strict=True)
-            kept = () if replace else self.penalties
-            self.penalties = (*kept, *((f, w, w.detach().clone()) for f, w in new))
-
-        def mean_kernel(self, x, y):
-            distances = torch.cdist(x, y, compute_mode="donot_use_mm_for_euclid_dist")
-            return sum((-alpha * distances).exp().mean() for alpha in (1, 0.1, 0.01))
-
-        def loss(self, model):
-            penalty = sum((f * (w - anchor) ** 2).sum() for f, w, anchor in self.penalties)
-            return super().loss(model) + penalty
-
-    return Literal
-
-
-def flat(weights, classes):
+def flat(weights, classes=None):
     first, last = weights[:2], [w[..., :classes] for w in weights[2:]]
     return torch.cat([w.detach().cpu().flatten() for w in (*first, *last)])
 
@@ -117,7 +82,7 @@ def learner_for(name, setting, device="cpu", seed=0, **settings):
         norm=setting.norm,
         hidden=12,
         epochs=EPOCHS,
-        lr=0.02,
+        lr=LR,
         dtype="float64",
     )
 
@@ -132,10 +97,10 @@ class Comparison:
         self.trace = []
 
         def note(*_):
-            self.trace.append(flat(list(learner.model.parameters()), len(learner.classes)))
+            self.trace.append(flat(list(learner.model.parameters())))
 
         with (
-            recording_draws(learner, self.stream[0]) as draws,
+            recording_draws(learner) as draws,
             patch.object(loop, "CHECK_EVERY", 1),
         ):
             for a in self.stream:
@@ -143,26 +108,17 @@ class Comparison:
                 self.trace.append(learner.scores().cpu())
             self.draws = draws()
 
-    def plain_trace(self, as_printed=True, **changes):
-        """The same from the plain strategy, which is left in `self.plain`."""
-        setting = replace(self.setting, norm="sym") if self.name == "tem" else self.setting
-        kind = plain_strategy(self.name, *([literal(setting)] if as_printed else []))
-        settings = {**self.settings, **changes}
-        self.plain = plain = kind(
-            x=features_of(self.stream),
-            max_classes=len(self.learner.classes),
-            draws=self.draws,
-            scenario=self.setting.scenario,
-            isolated=self.setting.isolated and not as_printed,
-            lr=self.learner.training.lr,
-            **settings,
+    def plain_trace(self, **changes):
+        """The same from the strategy's formula, which is left in `self.plain`."""
+        x, classes = features_of(self.stream), len(self.learner.classes)
+        settings = self.settings | changes
+        self.plain = plain = formula(self.name)(
+            x, classes, self.draws, self.setting, LR, **settings
         )
         trace = []
-        for arrival in self.stream:
-            plain.learn(
-                arrival, EPOCHS, lambda _: trace.append(flat(plain.weights, len(plain.classes)))
-            )
-            trace.append(plain.scores(torch.arange(plain.starts[-1])))
+        for a in self.stream:
+            plain.learn(a, EPOCHS, lambda: trace.append(flat(plain.weights, len(plain.classes))))
+            trace.append(plain.logits(plain.weights).detach())
         assert plain.classes == self.learner.classes.tolist()
         return trace
 
@@ -170,10 +126,10 @@ class Comparison:
         pairs = zip(self.trace, self.plain_trace(**options), strict=True)
         return [float((ours - theirs).abs().max()) for ours, theirs in pairs]
 
-    def assert_agrees(self, tolerance=TOLERANCE, **options):
-        for at, gap in enumerate(self.gaps(**options)):
+    def assert_agrees(self):
+        for at, gap in enumerate(self.gaps()):
             task, step = divmod(at, EPOCHS + 1)
-            assert gap < tolerance, f"task {task}, " + (
+            assert gap < TOLERANCE, f"task {task}, " + (
                 f"step {step}" if step < EPOCHS else "scores"
             )
 
