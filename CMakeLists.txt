@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25.2)  # The first that compiles CUDA as C++20.
 project(cgl_ext LANGUAGES CXX)
 
 option(CGL_CUDA "Compile the CUDA kernels" OFF)
+set(CGL_WITHOUT_CUDA "CGL_CUDA is off" CACHE STRING "What `cgl info` says if CGL_CUDA is off")
 option(CGL_EMULATION "Tests only: also compile the CUDA kernels for the thread-block emulation" OFF)
 option(CGL_SANITIZE "Tests only: AddressSanitizer and UBSan" OFF)
 
@@ -73,7 +74,9 @@ if(CGL_CUDA)
   string(REPLACE ";" " " architectures "${CMAKE_CUDA_ARCHITECTURES}")
   target_compile_definitions(_C PRIVATE CGL_CUDA_ARCHITECTURES="${architectures}")
   target_link_libraries(_C PRIVATE CUDA::cudart_static)
+  set(CGL_WITHOUT_CUDA "")
 endif()
+target_compile_definitions(_C PRIVATE CGL_WITHOUT_CUDA="${CGL_WITHOUT_CUDA}")
 
 if(CGL_EMULATION)
   # A source has one language in a folder, so each .cu file is included from a .cpp file.

@@ -248,7 +248,8 @@ py::dict build_info() {
   for (Backend backend : cpu_backends()) backends.append(kBackendNames[backend]);
   return py::dict("isa"_a = kBackendNames[cpu_backend], "cpu_backends"_a = backends,
                   "cuda_architectures"_a = py::str(CGL_CUDA_ARCHITECTURES).attr("split")(),
-                  "compiler"_a = __VERSION__, "lost_cores"_a = cgl::cores::lost.load());
+                  "without_cuda"_a = CGL_WITHOUT_CUDA, "compiler"_a = __VERSION__,
+                  "lost_cores"_a = cgl::cores::lost.load());
 }
 
 }  // namespace
