@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from cgl_ext import _C, __version__
+from cgl_ext.learner.device import gpu_names
 
 
 def environment() -> dict[str, Any]:
@@ -17,7 +18,7 @@ def environment() -> dict[str, Any]:
         "platform": platform.platform(),
         **_C.build_info(),
         "threads": torch.get_num_threads(),
-        "gpus": [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())],
+        "gpus": gpu_names(),
     }
 
 
