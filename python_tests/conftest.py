@@ -1,9 +1,12 @@
 import importlib
 import os
+import re
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+import stand_in
 import torch
 from hypothesis import HealthCheck, settings
 
@@ -24,6 +27,9 @@ os.environ["CGL_SHARE_CORES"] = "0"
 
 BUILD = _C.build_info()
 GPU = ["cuda"] if BUILD["cuda_architectures"] and torch.cuda.is_available() else []
+if os.environ.get("CGL_STAND_IN") == "1":
+    assert stand_in.AVAILABLE, "the stand-in device needs a build with CGL_EMULATION=1"
+    GPU = ["stand-in"]
 
 
 def pytest_addoption(parser):
@@ -42,7 +48,7 @@ def pytest_report_header():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "native: runs on every backend, and under the sanitizers")
-    config.addinivalue_line("markers", "gpu: runs on a GPU")
+    config.addinivalue_line("markers", "gpu: runs on a GPU, or with CGL_STAND_IN=1 on its stand-in")
     config.addinivalue_line("markers", "pyg: needs PyTorch Geometric")
     config.addinivalue_line("markers", "ray: needs Ray")
 
@@ -56,8 +62,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker("native")
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         devices = [parameters.get(name) for name in ("device", "real_device")]
-        if "gpu" in item.fixturenames or "cuda" in devices:
+        if "gpu" in item.fixturenames or any(name in devices for name in GPU):
             item.add_marker("gpu")
+            # torch's tracers would take the stand-in's tensors for what they are.
+            if GPU == ["stand-in"] and re.search("compile|opcheck|export|trace", item.name):
+                item.add_marker(pytest.mark.skip("torch's tracers need a real GPU"))
 
 
 @pytest.fixture(autouse=True)
@@ -68,8 +77,8 @@ def seeded():
 @pytest.fixture(params=BUILD["cpu_backends"] + GPU)
 def device(request):
     """Runs a test on each instruction set, on the CUDA emulation of a test build, and on a GPU."""
-    if request.param == "cuda":
-        yield torch.device("cuda", torch.cuda.current_device())
+    if request.param in GPU:
+        yield request.getfixturevalue("gpu")
         return
     _C.set_cpu_backend(request.param)
     yield torch.device("cpu")
@@ -79,14 +88,25 @@ def device(request):
 @pytest.fixture(params=["cpu", *GPU])
 def real_device(request):
     """Runs a test on the best instruction set and on a GPU."""
-    return torch.empty(0, device=request.param).device
+    return request.getfixturevalue("gpu") if request.param in GPU else torch.device("cpu")
 
 
 @pytest.fixture
 def gpu():
     if not GPU:
-        pytest.skip("needs a GPU")
-    return torch.device("cuda", torch.cuda.current_device())
+        pytest.skip("needs a GPU, or its stand-in: set CGL_STAND_IN=1")
+    with stand_in.stand_in() if GPU == ["stand-in"] else nullcontext():
+        torch.manual_seed(0)
+        yield torch.device("cuda", torch.cuda.current_device())
+
+
+@pytest.fixture
+def machine():
+    """The stand-in device, for tests that count on it or plant faults in it."""
+    if not stand_in.AVAILABLE:
+        pytest.skip("needs a build with CGL_EMULATION=1")
+    with stand_in.stand_in(gpus=2) as machine:
+        yield machine
 
 
 def cannot_run(request, reason):

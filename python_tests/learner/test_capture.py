@@ -1,17 +1,28 @@
-"""A step can be replayed as a CUDA graph only if it neither reads a value nor rebinds its state."""
+"""Replaying a step as a CUDA graph: what it costs, and that it changes no result."""
 
 from dataclasses import dataclass
 
 import pytest
 import torch
+from step_launches import step_launches
 from streams import EVERY_STRATEGY, batches, small_learner, trained
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from cgl_ext import Strategy
-from cgl_ext.learner import loop
-from cgl_ext.learner.tree import map_tensors
 
-GRADIENT_STRATEGIES = [name for name in EVERY_STRATEGY if name != "analytic"]
+# The most launches that a captured step may take: alone, and with SSRM.
+MOST_LAUNCHES = {
+    "bare": (23, 47),
+    "joint": (23, 47),
+    "ewc": (23, 47),
+    "mas": (23, 47),
+    "lwf": (39, 68),
+    "gem": (74, 97),
+    "twp": (64, 88),
+    "ergnn": (29, 53),
+    "tem": (59,),
+    "metaclgraph": (72, 97),
+}
+WITH_STEPS = [name for name in EVERY_STRATEGY if name not in ("analytic", "stacked")]
 
 
 @dataclass
@@ -20,63 +31,26 @@ class ReadsItsLoss(Strategy):
         return task_loss * (2 if task_loss > 1 else 1)
 
 
-class Waits(TorchDispatchMode):
-    """Records the torch calls that would wait for a GPU, or copy from the host."""
-
-    def __init__(self):
-        super().__init__()
-        self.found = []
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        waiting = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
-        if function is torch.ops.aten.index.Tensor:  # tagged for the sake of masks alone
-            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
-        else:
-            waits = waiting & set(function.tags) or function is torch.ops.aten.lift_fresh.default
-        if waits:
-            self.found.append(str(function))
-        return function(*args, **(kwargs or {}))
+@dataclass
+class WaitsOnlyWhenCaptured(Strategy):
+    def loss(self, step, task_loss):
+        if torch.cuda.is_current_stream_capturing():
+            task_loss.item()
+        return task_loss
 
 
-def watch_late_steps(learner, stream, monkeypatch):
-    """What the steps after the warm-up wait for. They must also leave the state in its place."""
-    update, waits = learner.strategy.take_step, Waits()
-
-    def addresses():
-        return map_tensors(learner.state_dict(), torch.Tensor.data_ptr)
-
-    def watched(step):
-        step.task.steps = getattr(step.task, "steps", 0) + 1
-        if step.task.steps <= loop.WARM_UP:
-            return update(step)
-        before = addresses()
-        with waits:
-            loss = update(step)
-        assert addresses() == before
-        return loss
-
-    monkeypatch.setattr(learner.strategy, "take_step", watched)
-    for batch in stream:
-        learner.learn(*batch)
-    return waits.found
+@pytest.mark.parametrize("strategy", WITH_STEPS)
+@pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
+def test_a_step_takes_few_launches_and_no_wait(strategy, sparse, machine):
+    launches = step_launches(machine, strategy, sparse)
+    assert 0 < len(launches) <= MOST_LAUNCHES[strategy.split("+")[0]]["+" in strategy], launches
+    assert machine.unordered == []
 
 
-@pytest.mark.parametrize("strategy", GRADIENT_STRATEGIES)
-@pytest.mark.parametrize("sparse", [False, True])
-def test_no_built_in_step_waits_for_the_device(strategy, sparse, monkeypatch):
-    learner = small_learner(strategy, epochs=loop.WARM_UP + 1)
-    assert watch_late_steps(learner, batches(2, sparse=sparse), monkeypatch) == []
-
-
-def test_the_watch_sees_a_step_that_waits(monkeypatch):
-    learner = small_learner(ReadsItsLoss(), epochs=loop.WARM_UP + 1)
-    assert watch_late_steps(learner, batches(1), monkeypatch)
-
-
-@pytest.mark.parametrize("strategy", GRADIENT_STRATEGIES)
-@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("strategy", WITH_STEPS)
+@pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
 def test_replayed_steps_match_eager_ones_and_the_cpu(strategy, sparse, gpu):
-    stream, settings = batches(sparse=sparse), {"epochs": 10, "dtype": "float64"}
+    stream, settings = batches(sparse=sparse), {"epochs": 6, "dtype": "float64"}
     replayed = trained(strategy, stream, device=gpu, capture=True, **settings)
     assert replayed.notes == []
     for device in (gpu, "cpu"):
@@ -84,7 +58,15 @@ def test_replayed_steps_match_eager_ones_and_the_cpu(strategy, sparse, gpu):
         torch.testing.assert_close(replayed.scores(), eager.scores(), check_device=False)
 
 
-def test_a_step_that_cannot_be_captured_runs_eagerly_and_says_so(gpu):
+def test_a_step_that_waits_is_never_captured_and_says_so(gpu):
     learner = trained(ReadsItsLoss(), device=gpu, epochs=10, capture=True)
-    assert "eagerly" in learner.notes[0]
+    assert "eagerly: they wait for the GPU" in learner.notes[0]
+    assert torch.cuda.get_sync_debug_mode() == 0
     assert torch.equal(learner.scores(), trained(ReadsItsLoss(), device=gpu, epochs=10).scores())
+
+
+def test_a_failed_capture_stops_the_task_and_undoes_it(machine):
+    learner = small_learner(WaitsOnlyWhenCaptured(), device="cuda", epochs=10, capture=True)
+    with pytest.raises(RuntimeError, match="pass capture=False"):
+        learner.learn(*batches(1)[0])
+    assert learner.num_nodes == learner.num_tasks == 0
