@@ -33,28 +33,30 @@ def as_tensor(name: str, value: Any) -> Tensor:
         raise InputError(f"{name} must be an array of numbers: {error}") from None
 
 
-def as_matrix(x: Any, dtype: torch.dtype = torch.float32) -> Matrix:
-    """Finite features of `dtype`, as canonical CSR if they came sparse. It may share memory."""
+def as_matrix(x: Any, dtype: torch.dtype = torch.float32, gaps: bool = False) -> Matrix:
+    """Features of `dtype`, as canonical CSR if they came sparse. It may share memory.
+
+    They are finite, except that with `gaps` a NaN stands for a missing value.
+    """
     scipy_sparse = sys.modules.get("scipy.sparse")
     if scipy_sparse is None or not scipy_sparse.issparse(x):
         x = as_tensor("x", x)
         require(not x.is_complex(), "x must be real")
     require(len(x.shape) == 2, f"x must have shape [nodes, features], got {list(x.shape)}")
     if isinstance(x, Tensor) and x.layout == torch.strided:
-        return _finite(x.to(dtype).contiguous())
+        return _finite(x.to(dtype).contiguous(), gaps)
     with np.errstate(over="ignore"):
         rows = _as_csr(x).astype(str(dtype).removeprefix("torch."), copy=False)
     if not rows.has_canonical_format:
         rows = rows.copy()
         rows.sum_duplicates()
-    return _finite(rows)
+    return _finite(rows, gaps)
 
 
-def as_chunk(x: Any, dtype: torch.dtype, device: torch.device) -> Chunk:
+def as_chunk(x: Any, dtype: torch.dtype, device: torch.device, gaps: bool = False) -> Chunk:
     """A checked copy of a batch's features, sparse if few are non-zero, however they came."""
-    rows = as_matrix(x, dtype)
+    rows = as_matrix(x, dtype, gaps)
     nodes, width = rows.shape
-    require(width > 0 or nodes == 0, "x must have at least one feature")
     limit = SPARSE_BELOW * nodes * width
     if isinstance(rows, Tensor):
         dense = rows.count_nonzero() >= limit
@@ -101,12 +103,15 @@ def _as_csr(x: Any) -> csr_array:
     return checked_csr(x.data, x.indices, x.indptr, x.shape)
 
 
-def _finite(x: Matrix) -> Matrix:
+def _finite(x: Matrix, gaps: bool) -> Matrix:
     values = x.flatten() if isinstance(x, Tensor) else as_tensor("x", x.data)
     # NaN and infinity both reach an extreme, so no mask of the matrix's size is needed.
     if len(values) == 0 or torch.stack(values.aminmax()).isfinite().all():
         return x
-    at = int(values.isfinite().logical_not().nonzero()[0])
+    faults = values.isinf() if gaps else values.isfinite().logical_not()
+    if not faults.any():
+        return x
+    at = int(faults.nonzero()[0])
     if isinstance(x, Tensor):
         row, column = divmod(at, x.shape[1])
     else:
