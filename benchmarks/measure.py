@@ -46,6 +46,7 @@ def measured(call, device, memory=True):
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
     else:
+        _C.release_spare_memory()
         ctypes.CDLL(None).malloc_trim(0)
         (PROCESS / "clear_refs").write_text("5")  # resets the high-water mark
         before = resident("VmRSS")

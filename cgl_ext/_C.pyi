@@ -1,6 +1,6 @@
 """The native entry points. csrc/OP/OP.h states each one's contract."""
 
-from collections.abc import Sequence
+from collections.abc import Buffer, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -9,7 +9,8 @@ type _Tensor = Tensor | None
 
 def build_info() -> dict[str, Any]: ...
 def set_cpu_backend(name: str, /) -> None: ...
-def advise_huge_pages(address: int, size: int, /) -> None: ...
+def spare_memory(size: int, /) -> Buffer: ...
+def release_spare_memory() -> None: ...
 
 # csrc/adam/adam.h
 def adam_step(

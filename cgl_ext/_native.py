@@ -1,5 +1,6 @@
 """Allocation of the kernels' outputs."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,12 +8,18 @@ from torch import Tensor
 
 from cgl_ext import _C
 
-_HUGE_PAGES_FROM = 4 << 20
+_LARGE = 256 << 10  # This is Memory::kLarge in csrc/common/spare_memory.h.
+_CPU = torch.device("cpu")
 
 
 def empty(shape: Sequence[int], *, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """`torch.empty`, asking for huge pages where a CPU tensor is large."""
-    out = torch.empty(shape, dtype=dtype, device=device)
-    if out.nbytes >= _HUGE_PAGES_FROM and out.is_cpu:
-        _C.advise_huge_pages(out.data_ptr(), out.nbytes)
-    return out
+    """Like `torch.empty`, but a large CPU tensor reuses memory that an earlier one has freed.
+
+    That saves a page fault for each 4 KB. Such a tensor cannot be resized to more elements.
+    """
+    count = math.prod(shape)
+    if count * dtype.itemsize < _LARGE or device != _CPU:
+        return torch.empty(shape, dtype=dtype, device=device)
+    memory = _C.spare_memory(count * dtype.itemsize)
+    # A view would not do: autograd forbids changing a Function's output in place if it is a view.
+    return torch.frombuffer(memory, dtype=dtype, count=count).resize_(shape)

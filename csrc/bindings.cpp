@@ -2,12 +2,12 @@
 // includes no torch header and one binary serves every torch version.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
-#include <sys/mman.h>
 
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <optional>
+#include <sstream>
 #include <thread>
 #include <vector>
 
@@ -37,7 +37,9 @@
 
 #include "common/cores.h"
 #include "common/dlpack.h"
+#include "common/fields.h"
 #include "common/kernel.h"
+#include "common/spare_memory.h"
 
 namespace py = pybind11;
 
@@ -102,6 +104,43 @@ struct pybind11::detail::type_caster<cgl::Tensor> {
   }
 };
 
+template <cgl::HasFields Struct>
+struct pybind11::detail::type_caster<Struct> {
+  PYBIND11_TYPE_CASTER(Struct, const_name("object"));
+
+  bool load(handle source, bool) {
+    if (source.is_none()) return true;
+    static PyObject* const* const names = interned_names();
+    PyObject* const* name = names;
+    std::apply([&](auto&... field) { (read(source, *name++, field), ...); }, value.fields());
+    return true;
+  }
+
+ private:
+  static PyObject* const* interned_names() {
+    auto* names = new std::vector<PyObject*>;
+    std::istringstream list(Struct::kFieldNames);
+    for (std::string name; std::getline(list >> std::ws, name, ',');) {
+      names->push_back(PyUnicode_InternFromString(name.c_str()));
+    }
+    return names->data();
+  }
+
+  // A tensor is only borrowed, so it is kept alive for the call in case a property has just made
+  // it.
+  template <class Field>
+  static void read(handle source, handle name, Field& field) {
+    const object attribute = getattr(source, name);
+    if (Py_REFCNT(attribute.ptr()) == 1) loader_life_support::add_patient(attribute);
+    make_caster<Field> caster;
+    if (!caster.load(attribute, true)) {
+      throw type_error("the field " + std::string(str(name)) + " cannot be a " +
+                       Py_TYPE(attribute.ptr())->tp_name);
+    }
+    field = cast_op<Field>(std::move(caster));
+  }
+};
+
 namespace {
 
 enum Backend { kBaseline, kAvx2, kAvx512, kEmulated, kGpu };
@@ -144,8 +183,10 @@ void note_device(std::optional<int>& device, const Argument& argument) {
     CGL_CHECK(device.value_or(argument.device) == argument.device,
               "the tensors of one call must be on one device");
     device = argument.device;
-  } else if constexpr (std::is_same_v<Argument, std::vector<cgl::Tensor>>) {
-    for (const cgl::Tensor& tensor : argument) note_device(device, tensor);
+  } else if constexpr (cgl::HasFields<Argument>) {
+    std::apply([&](const auto&... field) { (note_device(device, field), ...); }, argument.fields());
+  } else if constexpr (requires { argument.begin(); }) {
+    for (const auto& item : argument) note_device(device, item);
   }
 }
 
@@ -232,16 +273,6 @@ bool export_kernel(const char* name, Result (*baseline)(const cgl::Context&, Arg
   return true;
 }
 
-// Each fresh page costs a fault when it is first written, which adds up to a fifth of a large
-// aggregation's time. Huge pages need far fewer.
-void advise_huge_pages([[maybe_unused]] uintptr_t address, [[maybe_unused]] size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHuge = 2 << 20;
-  const uintptr_t begin = cgl::round_up(address, kHuge), end = (address + bytes) / kHuge * kHuge;
-  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
-}
-
 py::dict build_info() {
   using namespace py::literals;
   py::list backends;
@@ -273,6 +304,11 @@ PYBIND11_MODULE(_C, module) {
   if (const char* isa = std::getenv("CGL_CPU_ISA"); isa && *isa) set_cpu_backend(isa);
   module.def("build_info", &build_info);
   module.def("set_cpu_backend", &set_cpu_backend);
-  module.def("advise_huge_pages", &advise_huge_pages);
+  py::class_<cgl::Memory>(module, "_Memory", py::buffer_protocol())
+      .def_buffer([](cgl::Memory& memory) {
+        return py::buffer_info(static_cast<uint8_t*>(memory.address()), memory.bytes());
+      });
+  module.def("spare_memory", [](int64_t bytes) { return std::make_unique<cgl::Memory>(bytes); });
+  module.def("release_spare_memory", &cgl::Memory::release_spares);
   for (const auto& define : exports) define(module);
 }
