@@ -63,9 +63,7 @@ class ColumnScaler(nn.Module):
     def forward(self, values: Tensor, columns: Tensor | slice = slice(None)) -> Tensor:
         """Scale dense rows, or single values that lie in `columns`."""
         spread = self.spread.masked_fill(self.spread == 0, torch.inf)
-        scaled = (values - self.centre[columns]).div_(spread[columns]).nan_to_num_()
-        excess = scaled.abs().sub_(LINEAR).relu_().log1p_().copysign_(scaled)
-        return scaled.clamp_(-LINEAR, LINEAR).add_(excess)
+        return compressed((values - self.centre[columns]).div_(spread[columns]))
 
     def sparse(self, rows: SparseRows) -> tuple[Tensor, Tensor]:
         """Scaled sparse rows, as a row common to all and what each stored value adds to it."""
@@ -80,6 +78,17 @@ class ColumnScaler(nn.Module):
         return (common.square().sum() + change.sum() / len(rows)).clamp(min=0).sqrt()
 
 
+def compressed(scaled: Tensor) -> Tensor:
+    """Make values beyond ±4 grow only logarithmically and gaps 0, in place."""
+    excess = scaled.nan_to_num_().abs().sub_(LINEAR).relu_().log1p_().copysign_(scaled)
+    return scaled.clamp_(-LINEAR, LINEAR).add_(excess)
+
+
+def sums_by_column(rows: SparseRows, values: Tensor) -> Tensor:
+    """Add up a value for each stored entry. It runs on the CPU, where the order is fixed."""
+    return torch.bincount(rows.columns.cpu(), values.cpu(), rows.width).to(values)
+
+
 def evenly(count: int, most: int, device: torch.device) -> Tensor:
     """At most `most` indices, spread evenly over `range(count)`."""
     most = min(most, count)
@@ -92,11 +101,7 @@ def _log(distance: Tensor) -> Tensor:
 
 def _sparse_distances(rows: SparseRows, centre: Tensor) -> tuple[Tensor, Tensor]:
     """For each column, the sum of the logs of the non-zero distances, and their number."""
-
-    def by_column(values: Tensor) -> Tensor:  # on the CPU, where the order of the sum is fixed
-        return torch.bincount(rows.columns.cpu(), values.cpu(), rows.width).to(centre)
-
     distance = (rows.values - centre[rows.columns]).abs_()
     zeros = len(rows) - torch.bincount(rows.columns, minlength=rows.width)
-    logs = by_column(_log(distance)) + zeros * _log(centre.abs())
-    return logs, by_column(distance.sign()) + zeros * (centre != 0)
+    logs = sums_by_column(rows, _log(distance)) + zeros * _log(centre.abs())
+    return logs, sums_by_column(rows, distance.sign()) + zeros * (centre != 0)

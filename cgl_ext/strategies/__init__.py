@@ -3,6 +3,7 @@
 from cgl_ext.strategies.bare import Bare
 from cgl_ext.strategies.base import Strategy
 from cgl_ext.strategies.closed_form.analytic import Analytic
+from cgl_ext.strategies.closed_form.stacked import Stacked
 from cgl_ext.strategies.ergnn import ERGNN
 from cgl_ext.strategies.ewc import EWC
 from cgl_ext.strategies.examples import Examples
@@ -33,6 +34,7 @@ __all__ = [
     "Joint",
     "LwF",
     "MetaCLGraph",
+    "Stacked",
     "Step",
     "Strategy",
     "Task",

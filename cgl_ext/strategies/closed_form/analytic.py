@@ -1,14 +1,15 @@
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from cgl_ext.features.scaling import evenly
 from cgl_ext.nn.backbone import Architecture, Backbone
 from cgl_ext.strategies.base import Strategy
 from cgl_ext.strategies.closed_form.random_features import RandomFeatures
-from cgl_ext.strategies.closed_form.ridge import LEAST_RIDGE, Ridge, Sums
+from cgl_ext.strategies.closed_form.ridge import LEAST_RIDGE, BalancedRidge, Sums
 from cgl_ext.strategies.examples import Examples
 from cgl_ext.strategies.task import Task
 
@@ -24,17 +25,12 @@ class Analytic(Strategy):
     """Ridge regression on `width` fixed random features of rows propagated `hops` times, solved
     from running sums. `ridge` is relative to trace(Z'Z), and chosen from the sums by default."""
 
-    width: int = 2048
-    hops: int = 2
-    ridge: float | None = None
+    width: PositiveInt = 2048
+    hops: NonNegativeInt = 2
+    ridge: Annotated[float, Field(ge=LEAST_RIDGE)] | None = None
 
     takes_steps: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.at_least(1, "width")
-        self.at_least(0, "hops")
-        self.at_least(LEAST_RIDGE, "ridge")
+    model_settings: ClassVar[tuple[str, ...]] = ()
 
     def build_model(self, shape: Architecture) -> Backbone:
         return RandomFeatures(shape, self.width, self.hops)
@@ -82,7 +78,7 @@ class Analytic(Strategy):
 
         The temperature minimises the log loss of all labels so far, each left out of its own fit.
         """
-        fit = Ridge(sums, self.ridge)
+        fit = BalancedRidge(sums, self.ridge)
         usable = sums.counts[labels] > 1
         scores = fit.left_out(z[usable], labels[usable])
         scores -= scores.gather(1, labels[usable, None])

@@ -17,7 +17,7 @@ class Present:
     Attributes:
         graph: a removed node is still in it, without edges.
         features: a row for each node, in float32 or float64 and in any units, with NaN for a gap.
-            It may have no columns. The rows of removed nodes are ignored.
+            It may have no columns. A removed node's row is 0.
         labels: int64 `[nodes]`, the column of each node's class, or -1. A removed node has -1.
         classes: the number of columns, at least 1. Each is the class of some node.
         removed: bool `[nodes]`.

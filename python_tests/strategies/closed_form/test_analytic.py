@@ -16,7 +16,7 @@ from cgl_ext.learner.tree import load_tree, save_tree
 from cgl_ext.strategies import Analytic
 from cgl_ext.strategies.closed_form import random_features
 from cgl_ext.strategies.closed_form.analytic import SETTLED
-from cgl_ext.strategies.closed_form.ridge import USUAL_RIDGE, Ridge, Sums
+from cgl_ext.strategies.closed_form.ridge import USUAL_RIDGE, BalancedRidge, Sums
 
 WIDTH = 200  # not a multiple of a panel
 
@@ -234,7 +234,7 @@ def test_the_ridge_follows_the_marginal_likelihood():
     error = ((vectors.T @ targets).square().sum(1) / variances).sum(1)
     best = ridges[(300 * error.log() + variances.log().sum(1)).argmin()]
     expected = math.sqrt(best * USUAL_RIDGE / 300)
-    assert Ridge(sums_of(z, y), None).ridge == pytest.approx(expected, rel=0.1)
+    assert BalancedRidge(sums_of(z, y), None).ridge == pytest.approx(expected, rel=0.1)
 
 
 def test_noisy_labels_get_a_larger_ridge():
@@ -247,7 +247,7 @@ def test_noisy_labels_get_a_larger_ridge():
 def test_left_out_scores_equal_a_fit_without_the_row():
     y = torch.tensor([0] * 20 + [1] * 8 + [2] * 2)
     z = torch.rand(30, 40).double()
-    scores = Ridge(sums_of(z, y), 1e-3).left_out(z, y)
+    scores = BalancedRidge(sums_of(z, y), 1e-3).left_out(z, y)
     for row in (0, 25, 29):
         rest = torch.arange(30) != row
         weight = dense_ridge(z[rest], y[rest], 1e-3 * z.square().sum(), share=10)
@@ -367,7 +367,7 @@ def test_a_saved_state_goes_on_with_the_same_bits(real_device, tmp_path, first, 
 def test_the_state_is_half_a_gram_matrix_and_holds_no_node(tmp_path):
     y = torch.arange(SETTLED) % 2
     x = words(y, features=3000)
-    model = feed(Learner(device="cpu"), x, y, [slice(100)])
+    model = feed(Learner("analytic", device="cpu"), x, y, [slice(100)])
     assert model.stored_bytes < 100 * 3000 * 4 + 10_000
     feed(model, x, y, [slice(100, None)])
     assert model.strategy.memory is None
@@ -398,8 +398,8 @@ def test_without_hops_the_edges_do_not_matter():
 
 
 def test_cora_as_three_batches_of_new_classes(data_root):
-    model, hidden = Learner(device="cpu"), []
-    for arrival in cut_tasks(load_dataset(data_root / "cora"), Protocol(classes_per_task=3), 0):
+    model, hidden = Learner("analytic", device="cpu"), []
+    for arrival in cut_tasks(load_dataset(data_root / "cora"), Protocol(), 0):
         model.learn(arrival.x, arrival.edge_index, labels=tuple(arrival.train), ids="global")
         hidden.append(arrival.val)
     assert len(hidden) == 3

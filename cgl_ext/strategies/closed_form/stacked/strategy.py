@@ -1,0 +1,96 @@
+"""When `stacked` fits anew, and what it keeps."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from cgl_ext._memory import check_fits
+from cgl_ext.strategies.closed_form.present import Change, Present, Refitting
+from cgl_ext.strategies.closed_form.stacked.combiner import fit_combiner
+from cgl_ext.strategies.closed_form.stacked.draws import Folds, draws_of
+from cgl_ext.strategies.closed_form.stacked.experts import Experts
+
+
+class _Fit(NamedTuple):
+    experts: Experts
+    folds: Folds
+    held_out: Tensor  # [held-out nodes, classes, experts]
+    model: dict[str, Any]
+
+
+@dataclass
+class Stacked(Refitting):
+    """Ridge regressions on features and on neighbours' labels, and label propagation, weighed by
+    a logistic regression on their held-out scores. The model is a function of today's graph,
+    features, labels and seed, in whatever order they came."""
+
+    model_settings: ClassVar[tuple[str, ...]] = ()
+
+    @torch.no_grad()
+    def fit(self, present: Present, change: Change | None = None) -> None:
+        experts, _, _, model = _fit(present, hold_all=False)
+        nodes = torch.arange(present.graph.num_nodes, device=present.graph.device)
+        logits = _logits(model, experts.scores(nodes)).masked_fill_(present.removed[:, None], 0)
+        self.state = {"model": model, "logits": logits}
+
+    def scores(self, nodes: Tensor) -> Tensor:
+        return self.state["logits"].index_select(0, nodes)
+
+    @torch.no_grad()
+    def embed(self, present: Present, nodes: Tensor) -> Tensor:
+        model = self.state["model"]
+        scores = _experts_of(model, present).scores(nodes)
+        return torch.cat([part[:, model["places"]] for part in scores], dim=1)
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def held_out(self, present: Present) -> Tensor:
+        _, folds, scores, model = _fit(present, hold_all=True)
+        return _logits(model, [*scores[folds.nodes.argsort()].unbind(2)]).softmax(1)
+
+
+def _fit(present: Present, hold_all: bool) -> _Fit:
+    nodes, classes = present.graph.num_nodes, present.classes
+    check_fits(64 * nodes * classes + 200 * classes**2, f"{nodes:,} nodes with {classes:,} classes")
+    draws = draws_of(present)
+    places = _places_of_classes(present, draws)
+    labels = _placed(present.labels, places)
+    folds = Folds.of(labels, classes, draws, hold_all)
+    experts, held_out = Experts.fitted(present, labels, folds, draws)
+    # A node whose class no other fold has says nothing about how good the experts are.
+    usable = folds.others_of_class() > 0
+    weights, biases = fit_combiner(
+        held_out[usable],
+        folds.labels[folds.held][usable],
+        held_out.new_tensor(experts.usual_weights),
+        folds.labels.bincount(),
+    )
+    model = {"places": places, "experts": experts.weights, "weights": weights, "biases": biases}
+    return _Fit(experts, folds, held_out, model)
+
+
+def _places_of_classes(present: Present, draws: Tensor) -> Tensor:
+    """The column in which the experts keep each class.
+
+    The learner may number classes as they arrive, and the random features would differ with that.
+    Here each class is placed by the lowest draw among its nodes.
+    """
+    lowest = draws.new_full((present.classes + 1,), 2**62)
+    return lowest.scatter_reduce_(0, present.labels + 1, draws, "amin")[1:].argsort().argsort()
+
+
+def _placed(labels: Tensor, places: Tensor) -> Tensor:
+    return torch.where(labels < 0, labels, places[labels])
+
+
+def _experts_of(model: dict[str, Any], present: Present) -> Experts:
+    return Experts(present, _placed(present.labels, model["places"]), model["experts"])
+
+
+def _logits(model: dict[str, Any], scores: list[Tensor]) -> Tensor:
+    total = model["biases"].repeat(len(scores[0]), 1)
+    for part, weight in zip(scores, model["weights"], strict=True):
+        total.addcmul_(part, weight)
+    return total.index_select(1, model["places"])
