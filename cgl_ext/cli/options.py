@@ -52,7 +52,7 @@ def _column(role: str, holds: str) -> Any:
 Device = Annotated[str | None, option("--device", "auto|cpu|cuda", "By default a GPU if usable.")]
 Epochs = Annotated[int | None, option("--epochs", "N", "Epochs a task. By default 200.")]
 IdColumn = Annotated[str | None, _column("id", "node ids")]
-Encoding = Annotated[str | None, option("--encoding", "NAME", "Of the input. By default UTF-8.")]
+Encoding = Annotated[str | None, option("--encoding", "NAME", "If not Unicode or cp1252.")]
 
 # By the names of `FileOptions`.
 FILES = {
@@ -62,7 +62,17 @@ FILES = {
     "source": Annotated[str | None, _column("source", "the nodes that edges leave")],
     "target": Annotated[str | None, _column("target", "the nodes that edges enter")],
     "ignore": _texts("--ignore", "COLUMN", "A column that is no feature; repeatable."),
+    "keep": _texts("--keep", "COLUMN", "Use a column that would be left out or questioned."),
+    "categories": _texts("--category", "COLUMN", "Read a column as categories; repeatable."),
+    "missing_labels": _texts("--missing-label", "TEXT", 'A label that means "unknown".'),
+    "class_labels": _texts("--class-label", "TEXT", "A label such as NA that is a class."),
+    "skip_unknown_edges": Annotated[
+        bool | None,
+        typer.Option("--skip-unknown-edges", help="Drop and count edges whose end is no node."),
+    ],
+    "sheet": _text("--sheet", "NAME", "A workbook's sheet, if several would fit."),
     "encoding": Encoding,
+    "date_order": _text("--date-order", "dmy|mdy", "For 01/02/2024, if the dates leave it open."),
     "decimal": _text("--decimal", ".|,", "The decimal mark, if the numbers leave it open."),
 }
 

@@ -34,7 +34,8 @@ class DelimitedTable(Table):
     def __init__(
         self, path: Path, options: FileOptions, is_header: Callable[[list[str]], bool]
     ) -> None:
-        self.path, self._encoding, self._decimal = path, options.encoding, options.decimal
+        self.path, self._decimal = path, options.decimal
+        self._encoding = options.encoding or "utf-8"
         self._header_lines = 0
         with self._open() as file:
             lines = list(islice(file, _HEADER_WITHIN_LINES))
