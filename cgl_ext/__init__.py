@@ -20,9 +20,9 @@ _HOMES = {
     "Strategy": "strategies",
     "Task": "strategies",
     "Learner": "learner",
-    "learn_files": "learner.tables",
-    "predict_table": "learner.tables",
-    "names_of": "learner.tables",
+    "learn_files": "tabular",
+    "predict_table": "tabular",
+    "names_of": "tabular",
     "load_dataset": "data",
     "run": "experiment",
     "sweep": "experiment",
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from cgl_ext.experiment import report as report, run as run, sweep as sweep
     from cgl_ext.graph import Block as Block, Graph as Graph, GrowingGraph as GrowingGraph
     from cgl_ext.learner import Learner as Learner
-    from cgl_ext.learner.tables import (
+    from cgl_ext.tabular import (
         learn_files as learn_files,
         names_of as names_of,
         predict_table as predict_table,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import typer
 
+from cgl_ext._errors import InputError
 from cgl_ext.cli import experiments, info, learn
 
 app = typer.Typer(
@@ -27,6 +28,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     sys.path.append(str(Path.cwd()))
     try:
         app(arguments, prog_name="cgl")
-    except (ValueError, OSError) as error:
+    except (InputError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2)

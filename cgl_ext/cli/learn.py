@@ -1,5 +1,6 @@
 """`cgl learn` and `cgl predict`."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields
@@ -8,7 +9,6 @@ from typing import Annotated, Any
 
 import typer
 
-from cgl_ext._errors import require
 from cgl_ext.cli.options import FILES, Device, Encoding, Epochs, IdColumn, option, taking
 from cgl_ext.cli.state_info import batch_line, counted
 from cgl_ext.cli.values import parse_pairs, parse_value
@@ -58,10 +58,10 @@ def learn(
     """
     given = {name: value for name, value in (locals() | columns).items() if value is not None}
     from cgl_ext.data.options import FileOptions
-    from cgl_ext.learner import Learner, storage
-    from cgl_ext.learner.folder import Folder
-    from cgl_ext.learner.recipe import from_choices, require_choices
-    from cgl_ext.learner.tables import learn_files
+    from cgl_ext.learner import Learner
+    from cgl_ext.learner.recipe import arguments_from, require_choices
+    from cgl_ext.state.folder import Folder
+    from cgl_ext.tabular import learn_files
 
     options = FileOptions(**{f.name: given[f.name] for f in fields(FileOptions) if f.name in given})
     files = {
@@ -76,13 +76,15 @@ def learn(
     exists = folder.manifest() is not None
     with folder.locked() if exists else nullcontext():
         if exists:
-            learner = storage.load(Learner, folder, device or "auto", strategy, None)
-            require_choices(learner, choices)
+            learner = Learner.load(folder, device=device or "auto", strategy=strategy)
+            require_choices(learner.recipe, choices)
         else:
-            learner = from_choices(Learner, strategy or "analytic", device or "auto", choices)
+            learner = Learner(
+                **arguments_from(strategy or "analytic", choices), device=device or "auto"
+            )
         with _progress() as progress:
             notes = learn_files(learner, **files, options=options, progress=progress)
-        storage.save(learner, folder)
+        learner.save(folder)
 
     for note in [*notes, *learner.notes]:
         typer.echo(f"Note: {note}", err=True)
@@ -105,21 +107,19 @@ def predict(
     encoding: Encoding = None,
 ) -> None:
     """Write each node's id, most likely label, and that label's probability."""
-    from cgl_ext.cli.predictions import as_csv, write_predictions
     from cgl_ext.data.options import FileOptions
-    from cgl_ext.learner import Learner, storage
-    from cgl_ext.learner.folder import Folder
-    from cgl_ext.learner.tables import predict_table
+    from cgl_ext.learner import Learner
+    from cgl_ext.state.folder import Folder
+    from cgl_ext.tabular import predict_table
+    from cgl_ext.tabular.writing import check_destination, rounded, write_csv, write_predictions
 
     folder = Folder(state)
-    if out is not None:
-        require(not folder.owns(out), f"{out} is one of the state's own files")
-        require(ids is None or out.resolve() != ids.resolve(), f"{out} is also the --ids file")
-    learner = storage.load(Learner, folder, device or "auto", strategy, None)
+    if out is not None and out != Path("-"):
+        check_destination(out, False)
+    learner = Learner.load(folder, device=device or "auto", strategy=strategy)
     table = predict_table(learner, ids, FileOptions(id=id, encoding=encoding or "utf-8"))
     if out is None or out == Path("-"):
-        text, marked = as_csv(table)
-        typer.echo(text.encode(), nl=False)
+        marked = write_csv(rounded(table), sys.stdout.buffer, bom=False)
     else:
         marked = write_predictions(table, out)
         typer.echo(f"Wrote {counted(len(table), 'prediction')} to {out}.", err=True)

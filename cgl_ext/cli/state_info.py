@@ -17,11 +17,11 @@ def batch_line(batch: dict[str, Any]) -> str:
 
 def describe_state(path: Path) -> str:
     """The graph, the classes and each batch of a state, after checking every byte of it."""
-    from cgl_ext.learner.folder import Folder
-    from cgl_ext.learner.names import Names
+    from cgl_ext.state.folder import Folder
+    from cgl_ext.state.loading import names_in
 
     folder = Folder(path)
-    manifest, _ = folder.read(lambda _, record: folder.check(record))
+    manifest, _ = folder.read(lambda record: len(folder.checked(record)))
     recipe, classes = manifest["learner"], manifest["classes"]
     size = sum(file["bytes"] for part in manifest["files"].values() for file in part)
     edges = counted(manifest["edges"], "directed edge" if recipe["directed"] else "edge")
@@ -36,7 +36,7 @@ def describe_state(path: Path) -> str:
         if pairs:
             lines.append(f"{title:10}{', '.join(f'{k}={_shown(v)}' for k, v in pairs.items())}")
 
-    names = Names.of_classes(classes).completed(0, [each["label"] for each in classes]).labels
+    names = names_in(manifest, []).completed(0, [each["label"] for each in classes]).labels
     lines += ["", f"{'labelled':>10}  class"]
     lines += [f"{each['nodes']:>10,}  {_shown(names[each['label']])}" for each in classes]
     lines += ["", f"{'batch':>5}{'nodes':>12}{'edges':>14}{'labels':>12}  files"]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from cgl_ext.learner.tree import load_tree, save_tree
+from cgl_ext.state.tree import load_tree, save_tree
 from cgl_ext.strategies.base import tensor_bytes
 
 SHARE = 0.04  # of a trial's time, at most

@@ -20,7 +20,7 @@ from cgl_ext.experiment.environment import arithmetic
 from cgl_ext.experiment.evaluation import Evaluation, ShiftProbe
 from cgl_ext.experiment.grouping import assignments
 from cgl_ext.experiment.results import complete_run
-from cgl_ext.learner import Learner
+from cgl_ext.learner import Learner, Training
 from cgl_ext.strategies import make_strategy
 
 Record = dict[str, Any]  # one element of "runs" in result.json
@@ -73,13 +73,15 @@ class Trial:
 
     def learner(self, device: str, *, directed: bool) -> Learner:
         """A learner that has seen nothing."""
+        strategy = make_strategy(self.strategy, **self.settings)
+        ignored = {field.name for field in fields(Training)} - {*Training.used_by(strategy)}
         return Learner(
-            make_strategy(self.strategy, **self.settings),
+            strategy,
             device=device,
             seed=self.seed,
             scenario=self.protocol["scenario"],
             directed=directed,
-            **self.training,
+            **{name: value for name, value in self.training.items() if name not in ignored},
         )
 
     def _stream_protocol(self) -> Protocol:

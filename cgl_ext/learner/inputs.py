@@ -8,8 +8,11 @@ import torch
 from torch import Tensor
 
 from cgl_ext._errors import InputError, require, unknown
-from cgl_ext.features.validation import as_tensor
+from cgl_ext.features import Chunk
+from cgl_ext.features.validation import as_chunk, as_tensor
 from cgl_ext.graph.checks import edge_list, node_list
+from cgl_ext.learner import rows
+from cgl_ext.learner.encoding import has_far_column
 
 
 def as_integers(name: str, value: Any, device: torch.device) -> Tensor:
@@ -50,3 +53,68 @@ def as_edges(value: Any, old: int, new: int, ids: str | None, device: torch.devi
         "do join old nodes",
     )
     return edges.long() + old if ids == "batch" else edges
+
+
+def as_labels(name: str, value: Any, count: int, device: torch.device) -> Tensor:
+    """A label or -1 for each of `count` nodes."""
+    given = as_integers(name, value, device)
+    require(len(given) == count, f"{name} has {len(given)} labels for {count} nodes")
+    for bad in given[given < -1][:1].tolist():
+        raise InputError(f"a label must be at least 0, or -1 for unknown, got {bad}")
+    return given
+
+
+def as_labelled(pair: Any, num_nodes: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Some nodes and their labels."""
+    is_pair = isinstance(pair, tuple | list) and len(pair) == 2
+    require(is_pair, "labels must be a pair, (nodes, their labels)")
+    nodes = as_nodes(pair[0], num_nodes, device)
+    return nodes, as_labels("labels", pair[1], len(nodes), device)
+
+
+def as_rows(x: Any, dtype: torch.dtype, device: torch.device, *, exact: bool, gaps: bool) -> Chunk:
+    """A checked copy of some features in `dtype`, or in float64 where digits would be lost: any
+    digit if `exact`, and otherwise those that tell a column's values apart."""
+    if not hasattr(x, "tocoo"):  # SciPy's sparse matrices stay as they are.
+        x = as_tensor("x", x)
+    if dtype == torch.float64 or not str(x.dtype).endswith(("64", "int32")):
+        return as_chunk(x, dtype, device, gaps)
+    wide = as_chunk(x, torch.float64, device, gaps)
+    narrow = rows.cast(wide, dtype)
+    before, after = rows.values_of(wide), rows.values_of(narrow)
+    if bool(((after == before) | before.isnan()).all()):
+        return narrow
+    if exact or (bool(after.isfinite().all()) and has_far_column(wide)):
+        return wide
+    return as_chunk(x, dtype, device, gaps)  # It refuses what is too large for the type.
+
+
+def by_name(frame: Any, names: tuple[str, ...] | None) -> tuple[Any, tuple[str, ...]]:
+    """A DataFrame's numbers in the order of the learner's columns, and the names of those."""
+    own = tuple(map(str, frame.columns))
+    require(len({*own}) == len(own), "x has two columns of the same name")
+    names = own if names is None else names
+    for name in sorted({*names} ^ {*own})[:1]:
+        fault = "lacks" if name in names else "has, unlike earlier batches,"
+        raise InputError(f"x {fault} the column {name!r}")
+    for name, kind in frame.dtypes.items():
+        numbers = kind.kind in "biuf"
+        require(numbers, f"x's column {name!r} holds {kind}, not numbers: use cgl.learn_files")
+    places = {name: place for place, name in enumerate(own)}
+    return frame.iloc[:, [places[name] for name in names]].to_numpy(
+        float, na_value=torch.nan
+    ), names
+
+
+def from_data(data: Any, y: Any) -> tuple[Any, Any, Any]:
+    """`x`, `edge_index` and `y` of a PyG `Data`. Labels outside its `train_mask` stay unseen."""
+    x = torch.empty(data.num_nodes, 0) if getattr(data, "x", None) is None else data.x
+    if y is None and getattr(data, "y", None) is not None:
+        y = as_labels("data.y", data.y, data.num_nodes, torch.device("cpu"))
+        if (mask := getattr(data, "train_mask", None)) is not None:
+            require(
+                mask.shape == y.shape,
+                "data.train_mask holds several splits: give the labels to learn as y=",
+            )
+            y = y.where(mask.to("cpu", torch.bool), -1)
+    return x, data.edge_index, y

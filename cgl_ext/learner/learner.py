@@ -1,37 +1,33 @@
-"""A node classifier kept up to date on a growing graph."""
+"""A node classifier kept up to date on a graph that changes."""
 
-import copy
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cgl_ext._errors import InputError, require, unknown
-from cgl_ext.features import FeatureStore
-from cgl_ext.features.validation import as_chunk
-from cgl_ext.graph import Graph, GrowingGraph
-from cgl_ext.learner import inputs
-from cgl_ext.learner.device import pick_device
+from cgl_ext._errors import InputError, require
+from cgl_ext._memory import check_fits
+from cgl_ext.features import Chunk
+from cgl_ext.graph import GrowingGraph
+from cgl_ext.learner import inputs, recipe
+from cgl_ext.learner.base import LearnerBase
+from cgl_ext.learner.fitting import ByRefitting
+from cgl_ext.learner.holdings import Holdings, Where
 from cgl_ext.learner.labels import Labels
 from cgl_ext.learner.loop import Progress
-from cgl_ext.learner.tasks import Trainer
-from cgl_ext.learner.training import Training
-from cgl_ext.learner.tree import map_tensors
-from cgl_ext.nn import BACKBONES, Adapter, Backbone
-from cgl_ext.nn.field import View
+from cgl_ext.nn.backbone import Outputs
+from cgl_ext.state.snapshot import BatchRecord
 from cgl_ext.strategies import Strategy, make_strategy
 
 
-class Learner:
-    """Learns batch after batch of a growing graph, without retraining on the earlier ones.
+class Learner(LearnerBase):
+    """Learns batch after batch of a graph, and predicts any node's label on today's graph.
 
     `strategy` is a name or a `Strategy`, and `backbone` a name or a module: the learner works on
-    its own copies, `learner.strategy` and `learner.model`. Other keywords are `Training`'s.
+    its own copies, `learner.strategy` and `learner.model`. Other keywords are `Training`'s. A
+    method that fails leaves the learner as it was.
 
     >>> learner = Learner("ergnn", epochs=50)
     >>> learner.learn(torch.eye(4), [[0, 2], [1, 3]], [7, -1, 9, -1])
@@ -39,74 +35,6 @@ class Learner:
     >>> learner.predict([1, 3]).tolist()
     [7, 9]
     """
-
-    def __init__(
-        self,
-        strategy: str | Strategy = "analytic",
-        *,
-        backbone: str | nn.Module | None = None,
-        device: str | torch.device = "auto",
-        seed: int = 0,
-        scenario: str = "class",
-        directed: bool = False,
-        **settings: Any,
-    ) -> None:
-        strategy = make_strategy(strategy) if isinstance(strategy, str) else strategy
-        if not isinstance(strategy, Strategy):
-            raise TypeError(f"strategy must be a name or a Strategy object, got {strategy!r}")
-        if scenario not in ("class", "task", "time"):
-            raise unknown("scenario", scenario, ["class", "task", "time"])
-        whole = isinstance(seed, int | np.integer)
-        require(whole and seed >= 0, f"seed must be a whole number of at least 0, got {seed!r}")
-        self.strategy = strategy.fresh()
-        self.backbone = _checked_backbone(backbone, strategy)
-        self.training = Training.named(settings)
-        self.device = pick_device(device)
-        self.seed, self.scenario = int(seed), scenario
-        self.batches: list[dict[str, Any]] = []  # how many nodes, edges and labels each one added
-        self.extras: dict[str, Any] = {}  # names from files, and where the state was saved
-
-        self.growing = GrowingGraph(directed=directed, device=self.device)
-        self.features = FeatureStore(0, getattr(torch, self.training.dtype), self.device)
-        self.trained_graph = self.graph  # as it was at the last task
-        self.labels = Labels.none(self.device)
-        self.trainer = Trainer(
-            self.strategy, self.backbone, self.training, self.device, self.seed, scenario
-        )
-
-    @property
-    def model(self) -> Backbone | None:
-        """The model, once a label has arrived."""
-        return self.trainer.model
-
-    @property
-    def notes(self) -> list[str]:
-        """What a run should tell its user."""
-        return self.trainer.notes
-
-    @property
-    def graph(self) -> Graph:
-        """Today's graph."""
-        return self.growing.graph
-
-    @property
-    def num_nodes(self) -> int:
-        return self.graph.num_nodes
-
-    @property
-    def num_tasks(self) -> int:
-        """How many batches brought labels."""
-        return len(self.labels.tasks)
-
-    @property
-    def classes(self) -> Tensor:
-        """The labels seen so far, in the order of the columns of `scores` and `predict_proba`."""
-        return self.labels.classes.clone()
-
-    @property
-    def stored_bytes(self) -> int:
-        """What the strategy keeps between tasks, with the features of the nodes it remembers."""
-        return self.strategy.stored_bytes(self.features.width * self.features.dtype.itemsize)
 
     @torch.inference_mode(False)
     def learn(
@@ -119,139 +47,237 @@ class Learner:
         ids: str | None = None,
         progress: Progress | None = None,
     ) -> Tensor:
-        """Add a batch, train on its labels as one task, and return the new nodes' ids.
+        """Add a batch, learn its labels, and return the new nodes' ids.
 
-        Each part is optional. `x` has a row for each new node: an array, a tensor or a SciPy sparse
-        matrix. `edge_index` is [2, edges] in whole-graph ids, where the new nodes start at
-        `num_nodes`, unless `ids="batch"`. `y` labels the new nodes, with -1 for unknown, and
-        `labels=(nodes, labels)` any nodes. If anything fails, the learner is as it was.
+        Each part is optional. `x` has a row for each new node: an array, a tensor, a SciPy sparse
+        matrix or a DataFrame. `edge_index` is [2, edges] in whole-graph ids, where the new nodes
+        start at `num_nodes`, unless `ids="batch"`. `y` labels the new nodes, with -1 for unknown,
+        and `labels=(nodes, labels)` any nodes. A PyG `Data` as `x` brings all three.
         """
-        old, features = self.num_nodes, self._with_batch(x)
-        new = len(features) - old
+        if hasattr(x, "edge_index") and hasattr(x, "num_nodes") and not hasattr(x, "iloc"):
+            require(edge_index is None, "a Data brings its own edges: leave edge_index out")
+            (x, edge_index, y), ids = inputs.from_data(x, y), ids or "batch"
+        old, held = self.num_nodes, self.held
+        if x is not None:
+            held, rows = self._rows(x)
+            held = held.appended(held.beside_hashed(rows))
+        new = len(held.features) - old
         edges = inputs.as_edges(edge_index, old, new, ids, self.device)
-        nodes, given = self.labels.news(y, labels, old, new)
-        old_edges = self.graph.num_edges
-        with self._all_or_nothing(trains=len(nodes) > 0):
-            if new or edges.numel():
-                self.growing.grow(new, edges)
-                self.features = features
-            if len(nodes):
-                self._learn_task(nodes, given, progress)
-            added = (self.graph.num_edges - old_edges) // (1 if self.graph.directed else 2)
-            self.batches.append({"nodes": new, "edges": added, "labels": len(nodes)})
-        return torch.arange(old, old + new, device=self.device)
+        added = torch.arange(old, old + new, device=self.device)
+        pairs = [(added[:0], added[:0])]
+        if y is not None:
+            pairs.append((added, inputs.as_labels("y", y, new, self.device)))
+        if labels is not None:
+            pairs.append(inputs.as_labelled(labels, old + new, self.device))
+        nodes, given = map(torch.cat, zip(*pairs, strict=True))
+        self.add(held, edges, nodes, given, progress=progress)
+        if not old and isinstance(x, Tensor):
+            self._results = x.device
+        return added.to(self._results)
+
+    @torch.inference_mode(False)
+    def update(self, nodes: Any, x: Any = None, y: Any = None) -> None:
+        """Give known nodes other features, other labels or both. A label of -1 is withdrawn."""
+        self.require_undoable("update")
+        require(x is not None or y is not None, "update needs x, y or both")
+        nodes, held = self._nodes(nodes), self.held
+        distinct, counts = nodes.unique(return_counts=True)
+        for node in distinct[counts > 1][:1].tolist():
+            raise InputError(f"nodes lists node {node} more than once")
+        if x is not None:
+            held, rows = self._rows(x)
+            require(len(rows) == len(nodes), f"x has {len(rows)} rows for {len(nodes)} nodes")
+            held = held.edited(nodes, held.beside_hashed(rows, nodes))
+        if y is not None:
+            held = held.relabelled(nodes, inputs.as_labels("y", y, len(nodes), self.device))
+        self.amend(held, nodes[:0] if x is None else nodes)
+
+    @torch.inference_mode(False)
+    def remove(self, nodes: Any = None, edge_index: Any = None) -> None:
+        """Forget some nodes with their edges, and some edges. Other nodes keep their numbers.
+
+        An edge that the graph does not have is skipped.
+        """
+        fitting = self.require_undoable("remove")
+        require(nodes is not None or edge_index is not None, "remove needs nodes or edge_index")
+        nodes = self._nodes([] if nodes is None else nodes).unique()
+        cut = inputs.as_edges(edge_index, self.num_nodes, 0, "global", self.device).long()
+        with self._all_or_nothing():
+            held, count = self.held.without(nodes), self.num_nodes
+            edges = self.graph.edge_index()
+            cut = cut if self.graph.directed else torch.cat([cut, cut.flip(0)], 1)
+            gone = held.removed_mask()[edges].any(0)
+            gone |= torch.isin(edges[0] * count + edges[1], cut[0] * count + cut[1])
+            self.growing = GrowingGraph(self.graph.directed, self.device)
+            held = replace(held, graph=self.growing.grow(count, edges[:, ~gone]))
+            self.held = fitting.follow(None, held, nodes[:0])
+        self._versions.drop_snapshots()  # They hold what was removed.
+
+    @torch.inference_mode(False)
+    def refit(
+        self,
+        strategy: str | Strategy | None = None,
+        *,
+        backbone: str | nn.Module | None = None,
+        progress: Progress | None = None,
+        **settings: Any,
+    ) -> None:
+        """Learn anew from what the learner holds, with all its labels as one task.
+
+        Without a `strategy` it keeps its own. The backbone and the settings that are not given
+        stay too, as far as the strategy uses them.
+        """
+        strategy = (
+            make_strategy(strategy) if isinstance(strategy, str) else strategy or self.strategy
+        )
+        if not isinstance(strategy, Strategy):
+            raise TypeError(f"strategy must be a name or a Strategy object, got {strategy!r}")
+        if backbone is None and not strategy.has_model:
+            backbone = self.backbone
+        settings = recipe.used_settings(asdict(self.training), strategy) | settings
+        known = self.held.labels.known
+        nodes = torch.nonzero(known >= 0)[:, 0]
+        with self._all_or_nothing(trains=False):
+            self._start_over(strategy, backbone, settings)
+            held = replace(self.held, labels=Labels.none(self.device), trained_graph=self.graph)
+            self.held = self._fitting.learn(held, held, nodes, known[nodes], progress=progress)
 
     def scores(self, nodes: Any = None) -> Tensor:
         """The logits of `nodes` (ids or a mask; all by default) on today's graph, a column for
-        each of `classes`. It costs their receptive field."""
-        return self._evaluate(nodes, hidden=False)
+        each of `classes`. Among all nodes, a removed one has NaN."""
+        return self._with_removed(self._scores(nodes), nodes, torch.nan)
 
     def embed(self, nodes: Any = None) -> Tensor:
-        """The last hidden layer of `nodes`."""
-        return self._evaluate(nodes, hidden=True)
+        """The last hidden layer of `nodes`; under `stacked`, the experts' scores."""
+        hidden = self._prepared(None, self._asked(nodes))().hidden
+        assert hidden is not None
+        return self._with_removed(hidden, nodes, torch.nan)
 
     def predict_proba(self, nodes: Any = None, classes: Any = None) -> Tensor:
         """Probabilities, a column for each of `self.classes`; zero outside `classes` if given."""
-        return self.labels.restrict(self.scores(nodes), classes).softmax(1)
+        return self._with_removed(self._scores(nodes, classes).softmax(1), nodes, torch.nan)
 
     def predict(self, nodes: Any = None, classes: Any = None) -> Tensor:
-        """Each node's most likely label, among `classes` if given."""
-        return self.labels.classes[self.labels.restrict(self.scores(nodes), classes).argmax(1)]
+        """Each node's most likely label, among `classes` if given; -1 for a removed node."""
+        best = self._scores(nodes, classes).argmax(1)
+        return self._with_removed(self.held.labels.classes.sort().values[best], nodes, -1)
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write everything to the folder `path`. A kill leaves its old state or the new, whole.
+    def held_out(self) -> tuple[Tensor, Tensor]:
+        """The labelled nodes, and the probabilities that each gets without its own label."""
+        if not isinstance(self._fitting, ByRefitting):
+            raise InputError(
+                f"{recipe.name_of(self.strategy)} was trained on all its labels, so they cannot "
+                "test it: give other labels, or switch with cgl refit --strategy stacked"
+            )
+        self._require_labels()
+        nodes = torch.nonzero(self.held.labels.known >= 0)[:, 0]
+        return nodes.to(self._results), self._fitting.held_out(self.held).to(self._results)
 
-        A folder that holds batches which this learner lacks is refused, unless `overwrite`.
-        """
-        from cgl_ext.learner import storage
+    def prepare(self, scored: Any, embedded: Any = None) -> Callable[[], Outputs]:
+        """A function that gives the `scores` of some nodes and the `embed` of others, on the
+        learner's device. What needs no weight is computed once, on the graph as it is now."""
+        return self._prepared(*(None if n is None else self._nodes(n) for n in (scored, embedded)))
 
-        storage.save(self, path, overwrite)
-
-    @classmethod
-    def load(
-        cls,
-        path: str | os.PathLike[str],
+    @torch.inference_mode(False)
+    def add(
+        self,
+        held: Holdings,
+        edges: Tensor,
+        nodes: Tensor,
+        given: Tensor,
         *,
-        device: str | torch.device = "auto",
-        strategy: str | Strategy | None = None,
-        backbone: nn.Module | None = None,
-    ) -> Learner:
-        """Open a saved state. It names no code: pass your own strategy or backbone again."""
-        from cgl_ext.learner import storage
+        where: Where | None = None,
+        files: Sequence[str] = (),
+        **hooks: Any,
+    ) -> None:
+        """`learn` for checked input, where `held` has the new nodes' features and names."""
+        held.require_present(edges, "edge_index")
+        nodes, given = held.new_labels(nodes, given, where)
+        before, new = self.held, len(held.features) - self.num_nodes
+        with self._all_or_nothing(trains=len(nodes) > 0):
+            if new or edges.numel():
+                held = replace(held, graph=self.growing.grow(new, edges))
+            gained = (held.graph.num_edges - self.graph.num_edges) // (2 - self.graph.directed)
+            batch = BatchRecord(nodes=new, edges=gained, labels=len(nodes))
+            if files:
+                batch["files"] = [*files]
+            held = replace(held, batches=(*held.batches, batch))
+            self.held = self._fitting.learn(before, held, nodes, given, **hooks)
 
-        return storage.load(cls, path, device, strategy, backbone)
+    @torch.inference_mode(False)
+    def amend(self, held: Holdings, edited: Tensor) -> None:
+        """`update` for checked input: `held` has other labels, and other features for `edited`."""
+        fitting = self.require_undoable("update")
+        with self._all_or_nothing():
+            self.held = fitting.follow(self.held, held, edited)
 
-    def state_dict(self) -> dict[str, Any]:
-        """All that was learned, without the graph and the features. It shares live tensors."""
-        return {"labels": self.labels.state_dict(), **self.trainer.state_dict()}
+    def require_undoable(self, action: str) -> ByRefitting:
+        """Refuse `action` unless the strategy can undo what it has learned."""
+        if not isinstance(self._fitting, ByRefitting):
+            raise InputError(
+                f"{recipe.name_of(self.strategy)} cannot undo what it has learned, which {action} "
+                'needs: switch with cgl refit --strategy stacked, or learner.refit("stacked")'
+            )
+        return self._fitting
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on from `state`. The learner must hold the graph of that state's last task."""
-        state = map_tensors(state, lambda tensor: tensor.detach().to(self.device, copy=True))
-        self.labels = Labels(**state["labels"])
-        self.trainer.load_state_dict(state, self.features, self.labels)
-        self.trained_graph = self.graph
+    def _rows(self, x: Any) -> tuple[Holdings, Chunk]:
+        """The numbers in `x`, and the holdings with the names of a DataFrame's columns."""
+        held, names = self.held, self.held.names
+        if hasattr(x, "iloc") and hasattr(x, "columns"):
+            x, columns = inputs.by_name(x, names.features)
+            held = replace(held, names=replace(names, features=columns))
+        exact = held.from_tables or isinstance(self._fitting, ByRefitting)
+        dtype = getattr(torch, self.training.dtype)
+        return held, inputs.as_rows(x, dtype, self.device, exact=exact, gaps=held.from_tables)
 
-    def _with_batch(self, x: Any) -> FeatureStore:
-        features = self.features
-        chunk = None if x is None else as_chunk(x, features.dtype, self.device)
-        if chunk is None or len(chunk) == 0:
-            return features
-        width = chunk.shape[1]
-        require(
-            features.width in (0, width),
-            f"x has {width} features, but earlier batches had {features.width}",
+    def _nodes(self, nodes: Any) -> Tensor:
+        nodes = inputs.as_nodes(nodes, self.num_nodes, self.device)
+        self.held.require_present(nodes, "nodes")
+        return nodes
+
+    def _asked(self, nodes: Any) -> Tensor:
+        self._require_labels()
+        return (
+            torch.arange(self.num_nodes, device=self.device)
+            if nodes is None
+            else self._nodes(nodes)
         )
-        return replace(features, width=width).append(chunk)
 
-    @contextmanager
-    def _all_or_nothing(self, trains: bool) -> Iterator[None]:
-        graph, trained_graph, features = self.graph, self.trained_graph, self.features
-        state = map_tensors(self.state_dict(), Tensor.clone) if trains else None
-        try:
-            yield
-        except BaseException:
-            self.growing.rewind(graph)
-            self.features = features
-            if state is not None:
-                self.load_state_dict(state)
-            self.trained_graph = trained_graph
-            raise
+    def _require_labels(self) -> None:
+        learned = len(self.held.labels.classes) > 0
+        require(learned, "nothing has been learned yet: no node has a label")
 
-    def _learn_task(self, nodes: Tensor, given: Tensor, progress: Progress | None) -> None:
-        self.labels = self.trainer.learn_task(
-            self.graph, self.trained_graph, self.features, self.labels, nodes, given, progress
-        )
-        map_tensors(self.strategy.state, id)  # refuses now what could not be saved or rolled back
-        self.trained_graph = self.graph
+    def _prepared(self, scored: Tensor | None, embedded: Tensor | None) -> Callable[[], Outputs]:
+        self._require_labels()
+        with torch.no_grad():
+            run = self._fitting.prepare(self.held, scored, embedded)
 
-    @torch.no_grad()
-    def _evaluate(self, nodes: Any, hidden: bool) -> Tensor:
-        if self.model is None:
-            raise InputError("nothing has been learned yet: no batch so far had a label")
-        if nodes is None:
-            rows, place = torch.arange(self.num_nodes, device=self.device), slice(None)
-        else:
-            nodes = inputs.as_nodes(nodes, self.num_nodes, self.device)
-            rows, place = nodes.unique(return_inverse=True)
-        # With no node asked for, node 0 gives the result its width.
-        views = [View(self.graph, rows if len(rows) else rows.new_zeros(1), self.features)]
-        if hidden:
-            return self.model(self.model.prepare([], views)).hidden[place]
-        return self.model(self.model.prepare(views)).logits[place]
+        @torch.no_grad()
+        def outputs() -> Outputs:
+            result, classes = run(), self.held.labels.classes
+            if result.logits is None or bool((classes.diff() > 0).all()):
+                return result
+            return result._replace(logits=result.logits[:, classes.argsort()])
 
+        return outputs
 
-def _checked_backbone(backbone: str | nn.Module | None, strategy: Strategy) -> str | Adapter | None:
-    if strategy.has_model:
-        require(
-            backbone is None,
-            f"{type(strategy).__name__} brings its own model and takes no backbone: "
-            'name a strategy that does, such as "ergnn"',
-        )
-        return None
-    if isinstance(backbone, nn.Module):
-        return copy.deepcopy(backbone if isinstance(backbone, Adapter) else Adapter(backbone))
-    name = "gcn" if backbone is None else str(backbone).lower()
-    if name not in BACKBONES:
-        raise unknown("backbone", backbone, BACKBONES)
-    return name
+    def _scores(self, nodes: Any, among: Any = None) -> Tensor:
+        """Logits, with minus infinity in the columns of other labels than those of `among`."""
+        nodes, classes = self._asked(nodes), self.held.labels.classes
+        what = f"the scores of {len(nodes):,} nodes for {len(classes):,} classes"
+        check_fits(8 * len(nodes) * len(classes), what, "ask for fewer nodes at a time")
+        scores = self._prepared(nodes, None)().logits
+        assert scores is not None
+        if among is None:
+            return scores
+        among = inputs.as_integers("classes", among, self.device)
+        require(len(among) > 0, "classes is empty")
+        for bad in among[~torch.isin(among, classes)][:1].tolist():
+            raise InputError(f"class {bad} has not been learned")
+        return scores.masked_fill(~torch.isin(classes.sort().values, among), -torch.inf)
+
+    def _with_removed(self, result: Tensor, nodes: Any, value: float) -> Tensor:
+        """`result` where the user wants it, with `value` in the rows of removed nodes."""
+        if nodes is None and len(self.held.removed):
+            result = result.index_fill(0, self.held.removed, value)
+        return result.to(self._results)

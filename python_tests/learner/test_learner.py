@@ -81,7 +81,7 @@ def test_labels_come_back_as_given():
     names = torch.tensor([2**40, 7, 0, 500, 3, 9])
     stream = [(x, edges, names[y]) for x, edges, y in batches()]
     learner = trained("joint", stream, epochs=60, lr=0.02)
-    assert learner.classes.tolist() == [7, 2**40, 0, 500, 3, 9]
+    assert learner.classes.tolist() == [0, 3, 7, 9, 500, 2**40]
     assert (learner.predict() == labels_of(stream)).float().mean() > 0.95
     assert set(learner.predict(classes=[0, 9]).tolist()) == {0, 9}
     probabilities = learner.predict_proba([3, 3, 0], classes=[7, 0])
@@ -105,7 +105,7 @@ def test_real_batches(strategy, scenario):
     learner.learn(labels=([0, 0], [0, 0]))  # nothing new
     assert learner.num_tasks == 3
     assert [batch["labels"] for batch in learner.batches] == [0, 0, 1, 20, 0, 59, 0]
-    assert learner.classes.tolist() == [0, 2, 1, 3]
+    assert learner.classes.tolist() == [0, 1, 2, 3]
     assert learner.scores().isfinite().all()
 
 

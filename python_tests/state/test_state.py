@@ -13,8 +13,8 @@ from streams import EVERY_STRATEGY, batches, small_learner, trained
 
 from cgl_ext import Learner, Strategy
 from cgl_ext.features import SparseRows
-from cgl_ext.learner import segments, stored_features
-from cgl_ext.learner.tree import load_tree, map_tensors, save_tree
+from cgl_ext.state import segments, stored_features
+from cgl_ext.state.tree import load_tree, map_tensors, save_tree
 from cgl_ext.strategies import SSRM
 
 
@@ -23,7 +23,7 @@ def exact(tree):
 
 
 def everything(learner):
-    graphs = [graph.entries_since(None) for graph in (learner.graph, learner.trained_graph)]
+    graphs = [graph.entries_since(None) for graph in (learner.graph, learner.held.trained_graph)]
     x = learner.features.dense(torch.arange(learner.num_nodes, device=learner.device))
     scores = learner.scores() if learner.num_tasks else None
     kept = [graphs, x, learner.features.is_sparse, learner.state_dict(), learner.batches, scores]
@@ -196,7 +196,7 @@ def test_own_code_is_given_again_and_never_named(tmp_path):
 def test_the_files_are_json_and_safetensors_with_ordinary_permissions(tmp_path):
     trained().save(tmp_path / "state")
     (tmp_path / "plain").touch()
-    assert json.loads((tmp_path / "state/state.json").read_text())["format"] == 1
+    assert json.loads((tmp_path / "state/state.json").read_text())["format"] == 2
     for path in (tmp_path / "state").glob("[!.]*"):
         assert path.suffix in (".json", ".safetensors")
         assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode

@@ -25,7 +25,7 @@ def test_a_stored_state_opens_predicts_as_it_did_and_learns_on(tmp_path, real_de
     table = predict_table(learner)
     assert [*table["id"]] == [*expected["id"]] and [*table["label"]] == [*expected["label"]]
     assert [*table["probability"]] == pytest.approx([*expected["probability"]], abs=2e-3)
-    assert (learner.trained_graph.num_nodes, learner.num_nodes) == (280, 300)
+    assert (learner.held.trained_graph.num_nodes, learner.num_nodes) == (280, 300)
 
     features = names_of(learner).features
     nodes = pd.DataFrame(0, range(30), features).assign(**dict.fromkeys(features[-2:], 1))

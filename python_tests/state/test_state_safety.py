@@ -15,9 +15,9 @@ from own_files import MONDAY, TUESDAY, cgl, contents, unsynced, write_files  # n
 from streams import batches, trained
 
 from cgl_ext import Learner
-from cgl_ext.learner import storage, stored_features
-from cgl_ext.learner.folder import Folder, sealed
-from cgl_ext.learner.tree import map_tensors
+from cgl_ext.state import loading, stored_features
+from cgl_ext.state.folder import Folder, sealed
+from cgl_ext.state.tree import map_tensors
 
 SMALL = ["--strategy", "ergnn", "--epochs", "2", "--set", "hidden=8", "--device", "cpu"]
 
@@ -108,12 +108,19 @@ def test_damage_to_any_file_is_refused_by_name_and_nothing_is_touched(tmp_path, 
 
 def test_a_newer_format_is_refused_as_such(state):
     learner = Learner.load(state)
-    (state / "state.json").write_text(json.dumps({"kind": "cgl_ext state", "format": 2}))
+    (state / "state.json").write_text(json.dumps({"kind": "cgl_ext state", "format": 3}))
     before = contents(state)
     for action in (lambda: Learner.load(state), lambda: learner.save(state, overwrite=True)):
-        with pytest.raises(ValueError, match=r"format 2, newer .* upgrade"):
+        with pytest.raises(ValueError, match=r"format 3, newer .* upgrade"):
             action()
     assert contents(state) == before
+
+
+def test_format_0_never_existed(state):
+    manifest = json.loads((state / "state.json").read_text())
+    (state / "state.json").write_text(json.dumps(sealed(manifest | {"format": 0})))
+    with pytest.raises(ValueError, match="format 0, which no release wrote"):
+        Learner.load(state)
 
 
 def rewrite(state, change):
@@ -154,7 +161,7 @@ def test_a_state_cannot_name_a_module_or_a_file_elsewhere(state):
 def test_large_features_are_checked_when_used_and_need_not_be_read_to_be_kept(
     tmp_path, monkeypatch, sparse
 ):
-    monkeypatch.setattr(storage, "MAPPED_ABOVE", 0)
+    monkeypatch.setattr(loading, "DEFERRED_ABOVE", 0)
     monkeypatch.setattr(stored_features, "_BLOCK_BYTES", 200)
     (x, _, y), (more, _, _), _ = batches(sparse=sparse)
     made = trained("bare", [(x, None, y)])
@@ -223,10 +230,10 @@ def test_a_reader_that_a_writer_overtakes_gets_the_new_state(state, monkeypatch)
     writer, get = Learner.load(state), Folder.get
     writer.learn(*batches()[2])
 
-    def overtaken(folder, record, **how):
+    def overtaken(folder, record):
         monkeypatch.undo()
         writer.save(state)
-        return get(folder, record, **how)
+        return get(folder, record)
 
     monkeypatch.setattr(Folder, "get", overtaken)
     assert torch.equal(Learner.load(state).scores(), writer.scores())

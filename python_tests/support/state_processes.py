@@ -46,7 +46,7 @@ def interrupt(jobs):
 
     For each job's (state, options, harm), the copies with their exit codes and error output.
     """
-    for module in ("cgl_ext.learner.tables", "cgl_ext.learner.storage", "rich.progress"):
+    for module in ("cgl_ext.tabular", "rich.progress"):
         importlib.import_module(module)  # once, not in each child
     gc.freeze()
 

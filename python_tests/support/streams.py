@@ -3,6 +3,7 @@
 import torch
 
 from cgl_ext import Learner
+from cgl_ext.learner import Training
 from cgl_ext.strategies import STRATEGY_NAMES, make_strategy
 
 WITH_BACKBONE = [name for name in STRATEGY_NAMES if not make_strategy(name).has_model]
@@ -33,9 +34,12 @@ def batches(tasks=3, size=40, sparse=False, seed=0):
 
 
 def small_learner(strategy="ergnn", **settings):
-    if strategy == "analytic":
-        strategy = make_strategy(strategy, width=64)
-    return Learner(strategy, **{"epochs": 3, "hidden": 16, "device": "cpu", **settings})
+    """A quick learner. A setting that the strategy does not use is left out."""
+    if isinstance(strategy, str):
+        strategy = make_strategy(strategy, **({"width": 64} if strategy == "analytic" else {}))
+    ignored = vars(Training()).keys() - Training.used_by(strategy)
+    settings = {"epochs": 3, "hidden": 16, "device": "cpu", **settings}
+    return Learner(strategy, **{key: settings[key] for key in settings.keys() - ignored})
 
 
 def trained(strategy="ergnn", stream=None, **settings):

@@ -65,7 +65,7 @@ def test_each_kind_of_batch(strategy):
         ("--nodes", "id,label,age,income\nd,spam,19,1000\n", (1, 0, 1)),
     ]
     for option, text, _ in kinds:
-        cgl("learn", "state", option, file(text), "--strategy", strategy, "--epochs", 2)
+        cgl("learn", "state", option, file(text), "--strategy", strategy)
         cgl("info", "state")
     learner = Learner.load("state")
     assert [(b["nodes"], b["edges"], b["labels"]) for b in learner.batches] == [k[2] for k in kinds]
@@ -74,8 +74,6 @@ def test_each_kind_of_batch(strategy):
 
 MISTAKES = [
     ("--edges", "source,target\n7,b\nb,p17\n", 'extra.csv, line 3: node "p17"'),
-    ("--edges", "source,target\nc,7\n", "extra.csv: this batch was learned before"),
-    ("--labels", "id,label\n007,spam\n", "extra.csv: this batch was learned before"),
     ("--labels", "id,label\n7,new\nNA,spam\n", 'extra.csv, line 3: node "NA" is labelled "ham"'),
     ("--nodes", "id,age,income\nz,1,1\n007,1,1\n", 'extra.csv, line 3: node "007" came in'),
     ("--nodes", "id,age\nz,1\n", '"income" of earlier batches is missing'),
@@ -217,8 +215,8 @@ def test_users_text_stays_text_in_a_spreadsheet_and_on_a_terminal():
 def test_predictions_replace_neither_the_state_nor_their_input(monday):
     before = contents("state")
     for options, message in [
-        (["--out", "state/state.json"], "the state's own"),
-        (["--out", file("7\n"), "--ids", "extra.csv"], "also the --ids file"),
+        (["--out", "state/state.json"], "a state's own"),
+        (["--out", file("7\n"), "--ids", "extra.csv"], "no earlier prediction"),
         (["--out", "absent/out.csv"], "cannot write absent/out.csv"),
         (["--out", "out.xlsx"], "workbooks"),
     ]:

@@ -12,7 +12,7 @@ from cgl_ext import Learner
 from cgl_ext.data import Protocol, cut_tasks, load_dataset
 from cgl_ext.features import FeatureStore, SparseRows
 from cgl_ext.features.scaling import ColumnScaler
-from cgl_ext.learner.tree import load_tree, save_tree
+from cgl_ext.state.tree import load_tree, save_tree
 from cgl_ext.strategies import Analytic
 from cgl_ext.strategies.closed_form import random_features
 from cgl_ext.strategies.closed_form.analytic import SETTLED

@@ -6,7 +6,6 @@ folder is whole at every moment, and a reader needs no lock.
 
 import hashlib
 import json
-import mmap
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -18,15 +17,16 @@ from filelock import FileLock, Timeout
 
 from cgl_ext._errors import InputError, require
 from cgl_ext._files import replacing, sync
-from cgl_ext.learner.tree import load_tree, tree_bytes
+from cgl_ext.state.content import Content
+from cgl_ext.state.tree import tree_bytes, tree_of
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "state.json"
 _KIND = "cgl_ext state"
 _LOCK = ".cgl.lock"
 _FIRST_SAVE = ".cgl.first"  # tells a first save's leftovers from a state that lost its manifest
-_JSON_PARTS = ("ids", "columns")
-_DATA = r"(model|edges|features|labels|ids|columns)-[0-9a-f]{20}\.(safetensors|json)"
+_JSON_PARTS = ("ids", "texts", "columns")
+_DATA = r"(model|edges|features|texts|labels|removed|ids|columns)-[0-9a-f]{20}\.(safetensors|json)"
 _TEMPORARY = rf"\.({_DATA}|{re.escape(MANIFEST)})\.[0-9a-f]{{8}}\.tmp"
 
 Manifest = dict[str, Any]
@@ -50,11 +50,13 @@ class Folder:
         require(not self.path.is_file(), f"{path} is a file, but a state is a folder")
         self._lock = FileLock(self.path / _LOCK, blocking=False)
 
-    def owns(self, path: Path) -> bool:
-        """Whether `path` is, or would be taken for, one of the state's files."""
-        path = path.resolve()
-        named = path.name in (MANIFEST, _LOCK, _FIRST_SAVE) or re.fullmatch(_DATA, path.name)
-        return bool(named) and path.parent == self.path.resolve()
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    @staticmethod
+    def at(path: str | os.PathLike[str]) -> Folder:
+        """`path` itself if it is a `Folder`, whose lock the caller may hold."""
+        return path if isinstance(path, Folder) else Folder(path)
 
     def manifest(self) -> Manifest | None:
         """The checked manifest; None if no state has been saved here."""
@@ -81,11 +83,11 @@ class Folder:
         )
         if manifest.get("checksum") != _checksum(manifest):
             raise damaged(self.path, f"{MANIFEST} does not match its checksum")
+        if type(version) is not int or version < 1:
+            raise damaged(self.path, f"{MANIFEST} has format {version!r}, which no release wrote")
         return manifest
 
-    def read(
-        self, fetch: Callable[[Manifest, Record], Any]
-    ) -> tuple[Manifest, dict[str, list[Any]]]:
+    def read(self, fetch: Callable[[Record], Any]) -> tuple[Manifest, dict[str, list[Any]]]:
         """The manifest and, by part, `fetch` of each of its files: all from the same save."""
         fetched: dict[str, Any] = {}
         while True:
@@ -97,7 +99,7 @@ class Folder:
                     if not re.fullmatch(_DATA, record["name"]):
                         raise damaged(self.path, f"{MANIFEST} lists {record['name']!r}")
                     if record["name"] not in fetched:
-                        fetched[record["name"]] = fetch(manifest, record)
+                        fetched[record["name"]] = fetch(record)
             except DamagedError, FileNotFoundError:
                 if self.manifest() == manifest:
                     raise
@@ -105,35 +107,36 @@ class Folder:
             parts = manifest["files"].items()
             return manifest, {part: [fetched[r["name"]] for r in files] for part, files in parts}
 
-    def fault(self, record: Record, *, deep: bool) -> str | None:
-        """What is wrong with a file: with its size, or if `deep` with any of its bytes."""
+    def has(self, record: Record) -> bool:
+        """Whether a file is there, with its size."""
+        path = self.path / record["name"]
+        return path.is_file() and path.stat().st_size == record["bytes"]
+
+    def open(self, record: Record) -> Content:
+        """A file, of which only the size is checked."""
         name = record["name"]
         try:
-            with (self.path / name).open("rb") as file:
-                size = os.fstat(file.fileno()).st_size
-                if size != record["bytes"]:
-                    return f"{name} has {size:,} bytes instead of {record['bytes']:,}"
-                if deep:
-                    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                        if hashlib.sha256(content).hexdigest() != record["sha256"]:
-                            return f"{name} does not match its checksum"
+            size = (self.path / name).stat().st_size
+            if size == record["bytes"]:
+                return Content(self.path / name)
         except FileNotFoundError:
-            return f"{name} is missing"
-        return None
+            raise damaged(self.path, f"{name} is missing") from None
+        raise damaged(self.path, f"{name} has {size:,} bytes instead of {record['bytes']:,}")
 
-    def check(self, record: Record, *, deep: bool = True) -> None:
-        """Raise if a file has a fault."""
-        if fault := self.fault(record, deep=deep):
-            raise damaged(self.path, fault)
+    def checked(self, record: Record, content: Content | None = None) -> bytes:
+        """A file's bytes, which match its checksum. `content` is the file if it is open already."""
+        data = (content or self.open(record)).whole()
+        if hashlib.sha256(data).hexdigest() != record["sha256"]:
+            raise damaged(self.path, f"{record['name']} does not match its checksum")
+        return data
 
-    def get(self, record: Record, *, deep: bool = True) -> Any:
-        """A file's content, once it is checked."""
-        self.check(record, deep=deep)
-        path = self.path / record["name"]
+    def get(self, record: Record) -> Any:
+        """What was given to `put`."""
+        data = self.checked(record)
         try:
-            return json.loads(path.read_bytes()) if path.suffix == ".json" else load_tree(path)
-        except (ValueError, RuntimeError) as error:  # torch's, if the file goes as it is mapped
-            raise damaged(self.path, f"{path.name} cannot be read") from error
+            return json.loads(data) if record["name"].endswith(".json") else tree_of(data)
+        except ValueError as error:
+            raise damaged(self.path, f"{record['name']} cannot be read") from error
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -146,6 +149,7 @@ class Folder:
                 "try again when it has finished"
             ) from None
         try:
+            self._tidy()  # A killed writer may have left files with what it had removed.
             yield
         finally:
             self._lock.release()
@@ -156,7 +160,7 @@ class Folder:
         self.manifest()  # leaves not even a lock in a folder that is refused
         self.path.mkdir(parents=True, exist_ok=True)
         with self.locked():
-            present = self._tidy()
+            present = self.manifest()
             try:
                 if present is None:
                     (self.path / _FIRST_SAVE).touch()
@@ -164,10 +168,11 @@ class Folder:
                     with suppress(PermissionError):
                         sync(self.path.parent)
                 yield present
+                self._tidy()
             except OSError as error:
                 raise OSError(f"cannot save to {self.path}: {error.strerror or error}") from error
             finally:
-                with suppress(OSError):  # the next save tidies too
+                with suppress(OSError):  # After a failure, the next save tidies too.
                     self._tidy()
 
     def put(self, part: str, content: Any) -> Record:
@@ -179,8 +184,10 @@ class Folder:
         digest = hashlib.sha256(data).hexdigest()
         name = f"{part}-{digest[:20]}.{'json' if as_json else 'safetensors'}"
         record = {"name": name, "bytes": len(data), "sha256": digest}
-        if self.fault(record, deep=True):
-            with replacing(self.path / name) as temporary:
+        try:
+            self.checked(record)
+        except DamagedError:
+            with replacing(self.path / name, like=self.path / MANIFEST) as temporary:
                 temporary.write_bytes(data)
         return record
 
@@ -200,6 +207,13 @@ class Folder:
     def _names(self, pattern: str) -> set[str]:
         paths = self.path.iterdir() if self.path.is_dir() else ()
         return {path.name for path in paths if re.fullmatch(pattern, path.name)}
+
+
+def is_state_file(path: Path) -> bool:
+    """Whether `path` is one of some state's files, or would be taken for one."""
+    path = path.resolve()
+    named = path.name in (MANIFEST, _LOCK, _FIRST_SAVE) or re.fullmatch(_DATA, path.name)
+    return bool(named) and (path.parent / MANIFEST).exists()
 
 
 def sealed(content: dict[str, Any]) -> Manifest:

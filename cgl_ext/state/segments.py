@@ -10,9 +10,9 @@ from torch import Tensor
 from cgl_ext._errors import require
 from cgl_ext.graph import GrowingGraph
 from cgl_ext.graph.adjacency import Adjacency
-from cgl_ext.learner.folder import Folder, Record
-from cgl_ext.learner.stored_features import join_features
-from cgl_ext.learner.tree import map_tensors
+from cgl_ext.state.folder import Folder, Record
+from cgl_ext.state.stored_features import join_features
+from cgl_ext.state.tree import map_tensors
 
 _MERGED_AT_LEAST = 8  # files
 _MERGED_AT_MOST = 1 << 25  # bytes
@@ -70,8 +70,8 @@ def join_labels(segments: Sequence[Tensors]) -> Tensors:
     return {key: torch.cat([none, *(s[key] for s in segments)]) for key in ("nodes", "labels")}
 
 
-def join_texts(segments: Sequence[list[str]]) -> list[str]:
-    """Lists of names as one."""
+def join_lists(segments: Sequence[list[Any]]) -> list[Any]:
+    """Several lists as one."""
     return [*chain.from_iterable(segments)]
 
 
@@ -79,7 +79,8 @@ _JOINS: dict[str, Callable[[Sequence[Any]], Any]] = {
     "edges": _join_edges,
     "features": join_features,
     "labels": join_labels,
-    "ids": join_texts,
+    "ids": join_lists,
+    "texts": join_lists,
 }
 
 

@@ -10,25 +10,23 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
-from cgl_ext._errors import InputError, require
+from cgl_ext._errors import require
 from cgl_ext.data.batch import Batch, FileOptions, Known, read_batch, read_ids
 from cgl_ext.data.batch.columns import header_with, open_table
 from cgl_ext.data.batch.table import quoted
 from cgl_ext.data.options import PathLike
+from cgl_ext.learner.inputs import as_rows
 from cgl_ext.learner.learner import Learner
 from cgl_ext.learner.loop import Progress
-from cgl_ext.learner.names import Names
-from cgl_ext.nn.backbone import padded
+from cgl_ext.state.names import Names
 
 _REMEMBERED = ("id", "label", "time", "source", "target", "ignore")
 
 
 def names_of(learner: Learner) -> Names:
     """The learner's `ids` by node number, `labels` by class number, and `features` by column."""
-    names = learner.extras.get("names") or Names()
-    return names.completed(learner.num_nodes, learner.classes.tolist())
+    return learner.held.all_names()
 
 
 def learn_files(
@@ -51,7 +49,7 @@ def learn_files(
     require(bool(files), "give at least one file: --nodes, --edges or --labels")
     before = names_of(learner)
     options = _with_remembered(options or FileOptions(), before.options)
-    batch = _read(files, before, learner.features.width, options)
+    batch = _read(files, before, learner.held.features.width, options)
 
     codes, texts = pd.factorize(batch.labels)
     # An accent can be part of its letter or follow it, which no one can see: the first form stands.
@@ -60,22 +58,23 @@ def learn_files(
     names = before.with_labels(texts)
     numbers = {name: label for label, name in names.labels.items()}
     y = torch.tensor([numbers[text] for text in texts], dtype=torch.int64)[codes]
-    _refuse_changes(learner, batch, y, names)
-
-    late = batch.label_nodes, y
-    learner.learn(batch.x, batch.edge_index, labels=late, ids="global", progress=progress)
-    if not any(learner.batches[-1].values()) and (batch.edge_index.numel() or len(y)):
-        learner.batches.pop()
-        raise InputError(
-            f"{' and '.join(map(str, files.values()))}: this batch was learned before; "
-            "it has no edge or label that is new"
-        )
-    learner.batches[-1]["files"] = [Path(path).name for path in files.values()]
-    learner.extras["names"] = Names(
+    names = Names(
         [*names.ids, *batch.ids],
         names.labels,
         batch.feature_names if len(batch.ids) else names.features,
-        {key: getattr(options, key) for key in _REMEMBERED if getattr(options, key)},
+        options={key: getattr(options, key) for key in _REMEMBERED if getattr(options, key)},
+    )
+    held, device = replace(learner.held, names=names), learner.device
+    if batch.x is not None:
+        held = held.appended(as_rows(batch.x, held.features.dtype, device, exact=True, gaps=False))
+    learner.add(
+        held,
+        batch.edge_index.to(device),
+        torch.tensor(batch.label_nodes, device=device),
+        y.to(device),
+        where=batch.where_label,
+        files=[Path(path).name for path in files.values()],
+        progress=progress,
     )
     new = [name for label, name in names.labels.items() if label not in before.labels]
     return batch.notes + _lookalikes(before.labels.values(), new)
@@ -127,17 +126,6 @@ def _read(files: dict[str, PathLike], names: Names, width: int, options: FileOpt
             note = "the earlier features have no names, so these are matched to them in order"
             return replace(batch, notes=[*batch.notes, f"{files['nodes']}: {note}"])
     return read_batch(**files, known=replace(known, feature_names=numbered), options=options)
-
-
-def _refuse_changes(learner: Learner, batch: Batch, y: Tensor, names: Names) -> None:
-    known = padded(learner.labels.known.cpu(), learner.num_nodes + len(batch.ids), -1)
-    earlier = known[batch.label_nodes]
-    for at in ((earlier >= 0) & (earlier != y)).nonzero()[:1, 0].tolist():
-        raise InputError(
-            f"{batch.where_label(at)}: node {quoted(names.ids[batch.label_nodes[at]])} is labelled "
-            f"{quoted(names.labels[int(earlier[at])])} already, and what was learned from that "
-            f"cannot be undone; remove the row that makes it {quoted(batch.labels[at])}"
-        )
 
 
 def _lookalikes(old: Iterable[str], new: Iterable[str]) -> list[str]:

@@ -10,15 +10,11 @@ from typing import Any
 class Names:
     """What `Learner.learn` added has no name here until `completed` gives it one."""
 
-    ids: Sequence[str] = ()  # of the first nodes
+    ids: list[str | None] = field(default_factory=list)  # of the first nodes; None if removed
     labels: dict[int, str] = field(default_factory=dict)
     features: tuple[str, ...] | None = None
-    options: dict[str, Any] = field(default_factory=dict)  # the `FileOptions` that name columns
-
-    @classmethod
-    def of_classes(cls, classes: Iterable[dict[str, Any]]) -> Names:
-        """The label names in a manifest's list of classes."""
-        return cls(labels={each["label"]: each["name"] for each in classes if each["name"]})
+    schema: dict[str, Any] | None = None  # each column's kind, as `Schema.to_json` gives it
+    options: dict[str, Any] = field(default_factory=dict)  # the `FileOptions` that are remembered
 
     def completed(self, num_nodes: int, classes: Iterable[int]) -> Names:
         """With every node and class named: by its number, after a `#` if that name is taken."""
@@ -41,7 +37,7 @@ class Names:
         return replace(self, labels=labels)
 
 
-def _spelled(numbers: Sequence[int], taken: Iterable[str]) -> list[str]:
+def _spelled(numbers: Sequence[int], taken: Iterable[str | None]) -> list[str]:
     names = [*map(str, numbers)]
     if names and (taken := {*taken}):
         while not taken.isdisjoint(names):

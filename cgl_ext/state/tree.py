@@ -3,10 +3,11 @@
 import json
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
 from cgl_ext._errors import InputError
@@ -58,20 +59,42 @@ def save_tree(path: str | os.PathLike[str], tree: Any) -> None:
 
 
 def load_tree(path: str | os.PathLike[str]) -> Any:
-    """Read what `save_tree` wrote. The tensors are on the CPU, mapped from the file."""
+    """Read what `save_tree` wrote. The tensors are on the CPU."""
+    try:
+        return tree_of(Path(path).read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+
+
+def tree_of(data: bytes) -> Any:
+    """The inverse of `tree_bytes`. Other bytes are a `ValueError`."""
+    try:
+        tensors = load(data)
+    except SafetensorError as error:
+        raise ValueError(str(error)) from error
+    return outline(data, lambda name, _: tensors[name])
+
+
+def header_size(data: bytes) -> int:
+    """Where the tensors of a safetensors file begin, given its first eight bytes."""
+    return 8 + int.from_bytes(data[:8], "little")
+
+
+def outline(data: bytes, tensor: Callable[[str, dict[str, Any]], Any]) -> Any:
+    """The tree in a file's header, with `tensor(name, entry in the header)` for each tensor."""
 
     def build(node: Any) -> Any:
         if not isinstance(node, dict):
             return node
         ((kind, content),) = node.items()
         if kind == "tensor":
-            return file.get_tensor(content)
+            return tensor(content, header[content])
         if kind == "dict":
             return {build(key): build(value) for key, value in content}
         return {"list": list, "tuple": tuple}[kind](map(build, content))
 
     try:
-        with safe_open(os.fspath(path), framework="pt") as file:
-            return build(json.loads(file.metadata()["tree"]))
-    except (SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is damaged: {error}") from error
+        header = json.loads(data[8 : header_size(data)])
+        return build(json.loads(header["__metadata__"]["tree"]))
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"it holds no tree ({error!r})") from error
