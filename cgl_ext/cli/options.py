@@ -88,9 +88,11 @@ EXPERIMENT = {
         "--strategy",
         "A,B+ssrm",
         "Any of bare, joint, ewc, mas, lwf, gem, twp, ergnn, metaclgraph (each also with +ssrm), "
-        "tem, analytic, and your own as module:Class.",
+        "tem, analytic, stacked, and your own as module:Class.",
     ),
-    "scenario": _text("--scenario", "class|task|time", "By default class; commas give several."),
+    "scenario": _text(
+        "--scenario", "class|task|time|given", "By default class; commas give several."
+    ),
     "edges": _text(
         "--edges", "evolving|isolated|full", "By default evolving; commas give several."
     ),
@@ -98,8 +100,12 @@ EXPERIMENT = {
     "seeds": _count("--seeds", "Use seeds 0 to N - 1. By default 1; in a sweep 3."),
     "epochs": Epochs,
     "settings": _texts(
-        "--set", "KEY=VALUE", "Any setting, such as lr=0.01, budget=100 or ergnn.budget=100."
+        "--set",
+        "KEY=VALUE",
+        "Any setting, such as lr=0.01, ergnn.budget=100, split=given, class_order=4,0,2, "
+        "accuracy=f1, patience=20 or backbone=module:function.",
     ),
+    "callbacks": _texts("--callback", "MODULE:FUNCTION", "Called after each epoch and each task."),
     "device": Device,
     "data_root": _folder("--data-root", "Where named data sets are kept."),
     "out": _folder("--out", "Gets result.json, and the progress that the same command resumes."),

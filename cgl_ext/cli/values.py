@@ -48,7 +48,7 @@ _FILE_KEYS: dict[str, tuple[type, ...]] = {
     **{"data": _TEXTS, "strategies": _TEXTS, "scenario": _TEXTS, "edges": _TEXTS},
     **{"preset": (str,), "device": (str,), "ray": (str,), "out": (str,), "data_root": (str,)},
     **{"seeds": (int, list), "epochs": (int,), "jobs": (int,), "threads": (int,)},
-    **{"settings": (dict,), "grid": (dict,)},
+    **{"settings": (dict,), "grid": (dict,), "callbacks": _TEXTS},
 }
 
 
@@ -65,7 +65,7 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
                 type(value) in kinds and all(type(item) is kinds[0] for item in items),
                 f"{key} must be {' or '.join(kind.__name__ for kind in kinds)}, not {value!r}",
             )
-    except ValueError as error:
+    except (InputError, tomllib.TOMLDecodeError, UnicodeError) as error:
         raise InputError(f"{path}: {error}") from None
     if isinstance(content.get("data"), str):
         content["data"] = [content["data"]]

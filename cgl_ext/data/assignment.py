@@ -8,7 +8,7 @@ import numpy as np
 from cgl_ext._errors import InputError, require, unknown
 from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.protocol import Protocol
-from cgl_ext.data.roles import LEAST_TO_SPLIT, TEST, TRAIN, UNUSED, given_roles, random_roles
+from cgl_ext.data.roles import LEAST_TO_SPLIT, TEST, TRAIN, UNUSED, VAL, given_roles, random_roles
 
 _EDGES_AT_ONCE = 1 << 18
 
@@ -27,6 +27,7 @@ class Assignment:
         tasks: How many tasks there are.
         task: Each node's task, which is `tasks` if the node is left out.
         role: Each node's role, as `roles` numbers them.
+        validated: Whether every task has validation nodes.
         notes: What a run should tell its user.
     """
 
@@ -51,6 +52,7 @@ class Assignment:
         self.role = np.full(len(task), UNUSED, np.int8)
         self.role[labelled] = random_roles(groups, split_rng) if given is None else given[labelled]
         self._check_tasks()
+        self.validated = bool(self._count(VAL).all())
 
     def edge_tasks(self) -> np.ndarray:
         """The task with which each edge arrives, in a byte if it fits; `tasks` for never."""
@@ -201,10 +203,13 @@ class Assignment:
                 np.minimum.at(earliest, here[open_ends], task[there[open_ends]])
         task[unplaced] = earliest[unplaced] % self.tasks
 
+    def _count(self, role: int) -> np.ndarray:
+        return np.bincount(self.task[self.role == role], minlength=self.tasks)[: self.tasks]
+
     def _check_tasks(self) -> None:
         advice = "lower time_tasks" if self.protocol.scenario == "time" else "make the tasks larger"
         for role, word in ((TRAIN, "training"), (TEST, "test")):
-            counts = np.bincount(self.task[self.role == role], minlength=self.tasks)[: self.tasks]
+            counts = self._count(role)
             if self.protocol.split == "given":
                 fault = f"no {word} node in the given split; set split=random or {advice}"
             else:

@@ -64,7 +64,7 @@ class Stream(Sequence[Arrival]):
         self.nodes = torch.from_numpy(order[: self._starts[-1]])
         self.directed = protocol.directed and dataset.directed
         self.protocol, self.notes = assignment.protocol, assignment.notes
-        self.validated = bool(np.bincount(task[self._role == VAL], minlength=tasks)[:tasks].all())
+        self.validated = assignment.validated
         if self.directed:
             self.notes.append("edges are followed only in the direction that they are listed in")
         if not self.validated:

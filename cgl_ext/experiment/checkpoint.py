@@ -5,12 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from cgl_ext._errors import InputError
 from cgl_ext.state.tree import load_tree, save_tree
 from cgl_ext.strategies.base import tensor_bytes
 
-SHARE = 0.04  # of a trial's time, at most
+SHARE = 0.04  # Checkpoints take at most this share of a trial's time.
 
-# A cautious guess at a disk, for the first save.
+# The first save is judged by this cautious guess at a disk.
 _LATENCY = 0.005
 _BYTES_A_SECOND = 200e6
 
@@ -30,7 +31,7 @@ class Checkpoint:
             return None
         try:
             return load_tree(self._path)
-        except ValueError:
+        except InputError:
             return None
 
     def save_if_cheap(self, state: Callable[[], dict[str, Any]]) -> None:

@@ -1,17 +1,20 @@
 """What an experiment says while it runs, on standard error."""
 
-from types import TracebackType
-
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from cgl_ext.experiment.trial import Trial
+from cgl_ext.experiment.job import Failure
+from cgl_ext.experiment.trial import Record, Trial
 
 
 class Display:
-    """A line for each finished trial and, on a terminal, a bar for each running one."""
+    """A line for each finished trial and, on a terminal, a bar for each running one.
 
-    def __init__(self, *, visible: bool) -> None:
+    While settings are being chosen, the lines give no test figure.
+    """
+
+    def __init__(self, *, visible: bool, choosing: bool) -> None:
+        self._choosing = choosing
         self._console = Console(
             stderr=True, quiet=not visible, markup=False, emoji=False, highlight=False
         )
@@ -25,23 +28,18 @@ class Display:
             refresh_per_second=4,
             redirect_stdout=False,
         )
-        self._live = visible and self._console.is_terminal
+        self.live = visible and self._console.is_terminal
         self._overall = self._bars.add_task("all", total=0, unit="runs")
         self._running: dict[str, TaskID] = {}
         self._done = self._total = 0
 
     def __enter__(self) -> Display:
-        if self._live:
+        if self.live:
             self._bars.start()
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
-        if self._live:
+    def __exit__(self, *_: object) -> None:
+        if self.live:
             self._bars.stop()
 
     def say(self, text: str) -> None:
@@ -59,9 +57,15 @@ class Display:
             self._running[trial.key] = self._bars.add_task(str(trial), total=tasks, unit="tasks")
         self._bars.update(self._running[trial.key], completed=done)
 
-    def finish(self, trial: Trial, text: str) -> None:
+    def finish(self, trial: Trial, outcome: Record | Failure) -> None:
         """Replace a trial's bar by a line."""
         if trial.key in self._running:
             self._bars.remove_task(self._running.pop(trial.key))
         self.count(self._done + 1, self._total)
-        self.say(f"[{self._done}/{self._total}] {text}")
+        if isinstance(outcome, Failure):
+            text = f" failed: {outcome.trace or outcome.error}"
+        else:
+            validation = self._choosing and "val_ap" in outcome
+            name, key = ("validation AP", "val_ap") if validation else ("AP", "ap")
+            text = f": {name} {outcome[key]:.1f} in {outcome['seconds']:.1f} s"
+        self.say(f"[{self._done}/{self._total}] {trial}{text}")

@@ -24,13 +24,14 @@ class Preset:
 
 # Both papers build on the CGLB benchmark.
 _CGLB = {
+    "split": "random",
     "norm": "sum",
     "bias": False,
     "drop_leftover": True,
     "ergnn.variant": "cglb",
     "ergnn.radius": 0.5,
     "metaclgraph.radius": 0.5,
-    "twp.beta": 0.0,  # CGLB detaches the term that beta weighs, so its grid leaves beta out too
+    "twp.beta": 0.0,  # CGLB detaches the term that beta weighs, so its grid leaves beta out too.
 }
 _CGLB_DATA: dict[str, dict[str, Any]] = {
     **{name: {"normalize_features": True} for name in ("citeseer", "cora", "pubmed")},

@@ -4,27 +4,26 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from cgl_ext._errors import InputError, require, unknown
-from cgl_ext.data import Dataset, load_dataset
+from cgl_ext._errors import InputError, require
+from cgl_ext.data import load_dataset
+from cgl_ext.experiment.dispatch import run_trials
 from cgl_ext.experiment.display import Display
 from cgl_ext.experiment.environment import environment
-from cgl_ext.experiment.folder import Folder
-from cgl_ext.experiment.grouping import Entry
-from cgl_ext.experiment.plan import Contest, fingerprint, plan_contests
-from cgl_ext.experiment.presets import NO_PRESET, PRESETS
-from cgl_ext.experiment.results import FORMAT, RESULT_FILE, Result, averages, write_json
-from cgl_ext.experiment.schedule import Placement, place, run_trials
-from cgl_ext.experiment.settings import Grid, canonical, check_keys
-from cgl_ext.experiment.trial import Record, Trial
+from cgl_ext.experiment.placement import Placement, place
+from cgl_ext.experiment.plan import Contest, Planner
+from cgl_ext.experiment.progress import ProgressFolder
+from cgl_ext.experiment.reporting.grouping import Entry, assignments
+from cgl_ext.experiment.reporting.results import FORMAT, RESULT_FILE, Result, averages, write_json
+from cgl_ext.experiment.request import Request, Strategies, one_each
+from cgl_ext.experiment.trial import Record
+from cgl_ext.experiment.user_code import Callback, as_function
 
 PathLike = str | os.PathLike[str]
-Strategies = str | type | Sequence[str | type]
 
 
 class RunsFailedError(InputError):
@@ -34,6 +33,8 @@ class RunsFailedError(InputError):
         first, *others = result["failures"]
         more = f" ({len(others)} more failed)" if others else ""
         super().__init__(f"{first['run']}: {first['error']}{more}")
+        if first.get("trace"):
+            self.add_note(first["trace"])
         self.result = result
 
 
@@ -49,6 +50,7 @@ def run(
     device: str = "auto",
     jobs: int = 1,
     threads: int | None = None,
+    callbacks: Iterable[Callback | str] = (),
     progress: bool = True,
     **more_settings: Any,
 ) -> Result:
@@ -65,20 +67,20 @@ def run(
         device: `"auto"`, `"cpu"`, `"cuda"` or `"cuda:N"`.
         jobs: How many runs work at once, each in its own process if there are several.
         threads: CPU threads a run; by default torch's, divided among the jobs.
+        callbacks: Functions that get an `Event` after each epoch and each task of every run.
         progress: Whether to show progress on standard error.
         **more_settings: Keys without a dot, such as `epochs=50`. A list of values for
-            `scenario` or `edges` gives results for each.
+            `scenario` or `edges` gives results for each. `backbone` may be a function that
+            returns your own module, given the number of features.
 
     Raises:
         RunsFailedError: After all other runs have finished, if one failed.
     """
-    fixed = _fixed(settings, more_settings)
+    request = Request.of(strategies, preset, seeds, {**(settings or {}), **more_settings}, None)
     if threads is None:
         threads = max(torch.get_num_threads() // max(jobs, 1), 1)
     placement = place(device, jobs, threads, None)
-    return _experiment(
-        data, strategies, preset, seeds, fixed, None, out, data_root, placement, progress
-    )
+    return _experiment(request, data, data_root, out, placement, _functions(callbacks), progress)
 
 
 def sweep(
@@ -95,6 +97,7 @@ def sweep(
     jobs: int | None = None,
     threads: int = 1,
     ray: str | None = None,
+    callbacks: Iterable[Callback | str] = (),
     progress: bool = True,
     **more_settings: Any,
 ) -> Result:
@@ -105,7 +108,8 @@ def sweep(
     Args:
         grid: The values to try by key, such as `{"budget": [10, 100]}`, on top of the preset's
             grid. Values of a protocol setting are not chosen among: each gets its own results.
-        jobs: By default as many as fill the cores, or one for each GPU.
+        jobs: By default as many as fill the cores and fit on the GPUs. With callbacks it is 1,
+            so that they run in this process.
         threads: CPU threads a trial, the same wherever it runs so that its numbers are too.
         ray: The address of a Ray cluster to run the trials on.
 
@@ -113,84 +117,99 @@ def sweep(
         RunsFailedError: After all other trials have finished, if every candidate of a strategy
             failed. Other failures are only listed in the result.
     """
-    fixed = _fixed(settings, more_settings)
-    tried = {key: _listed(values) for key, values in (grid or {}).items()}
-    placement = place(device, jobs, threads, ray)
-    return _experiment(
-        data, strategies, preset, seeds, fixed, tried, out, data_root, placement, progress
+    fixed = {**(settings or {}), **more_settings}
+    request, functions = (
+        Request.of(strategies, preset, seeds, fixed, grid or {}),
+        _functions(callbacks),
+    )
+    placement = place(device, 1 if jobs is None and functions else jobs, threads, ray)
+    return _experiment(request, data, data_root, out, placement, functions, progress)
+
+
+def _functions(callbacks: Iterable[Callback | str]) -> tuple[Callback, ...]:
+    several = isinstance(callbacks, Iterable) and not isinstance(callbacks, str)
+    return tuple(
+        as_function("callback", given) for given in (callbacks if several else [callbacks])
     )
 
 
 def _experiment(
+    request: Request,
     data: Any,
-    strategies: Strategies | None,
-    preset_name: str | None,
-    seeds: int | Iterable[int],
-    fixed: Mapping[str, Any],
-    tried: Grid | None,
-    out: PathLike | None,
     data_root: PathLike | None,
+    out: PathLike | None,
     placement: Placement,
+    callbacks: tuple[Callback, ...],
     progress: bool,
 ) -> Result:
-    if preset_name is not None and preset_name not in PRESETS:
-        raise unknown("preset", preset_name, list(PRESETS))
-    preset = NO_PRESET if preset_name is None else PRESETS[preset_name]
-    if tried is None:
-        preset = replace(preset, grid={})
-    names = _strategy_names(preset.strategies if strategies is None else strategies)
-    seed_list, grid = _seed_list(seeds), _one_grid(fixed, tried or {})
-    check_keys(grid, names)
-    plan_contests("", "", names, preset, grid, [0], placement.kind)  # before a slow download
-
+    notes = request.check()
     sources = data if isinstance(data, list | tuple) else [data]
     require(len(sources) > 0, "no data set is given")
-    loaded = (load_dataset(source, data_root) for source in sources)
-    datasets = {fingerprint(dataset): dataset for dataset in loaded}
+    loaded = (
+        Planner(load_dataset(one, data_root), request.seeds, placement.kind) for one in sources
+    )
+    planners = {(planner.fingerprint, planner.annotations): planner for planner in loaded}.values()
+    folder = None if out is None else ProgressFolder(Path(out))
     contests = [
-        contest
-        for digest, dataset in datasets.items()
-        for contest in plan_contests(
-            dataset.name, digest, names, preset, grid, seed_list, placement.kind
-        )
+        contest for planner in planners for contest in _plan(request, planner, folder, notes)
     ]
     trials = [trial for contest in contests for entry in contest for trial in entry.trials]
-    _check_streams(trials, datasets)
 
-    folder = None if out is None else Folder(Path(out))
-    with folder.claim(trials) if folder else nullcontext(), Display(visible=progress) as display:
-        shown = "ap" if tried is None else "val_ap"
-        records, failures = run_trials(trials, datasets, placement, folder, display, shown)
+    display = Display(visible=progress, choosing=request.tried is not None)
+    with folder.claim(trials) if folder else nullcontext(), display:
+        records, failures = run_trials(trials, placement, callbacks, folder, display)
         entries = [_entry(contest, records) for contest in contests]
-        config = {
-            "command": "run" if tried is None else "sweep",
-            "data": [dataset.name for dataset in datasets.values()],
-            "strategies": names,
-            "preset": preset_name,
-            "seeds": seed_list,
-            "settings": dict(fixed),
-            "grid": tried or {},
-            "device": placement.kind,
-        }
+        notes += [note for t in trials if t.key in records for note in records[t.key]["notes"]]
         content = {
             "format": FORMAT,
-            "config": config,
+            "config": {
+                "command": "run" if request.tried is None else "sweep",
+                "data": [planner.dataset.name for planner in planners],
+                "strategies": request.strategies,
+                "preset": request.preset,
+                "seeds": request.seeds,
+                "settings": request.fixed,
+                "grid": request.tried or {},
+                "device": placement.kind,
+            },
             "environment": environment(),
-            "notes": list(dict.fromkeys(n for t in trials for n in _notes(t, records))),
+            "notes": list(dict.fromkeys(notes)),
             "failures": [
-                {"run": str(trial), "error": failure.error, **trial.identity}
+                {"run": str(trial), **vars(failures[trial.key]), **trial.identity}
                 for trial in trials
-                if (failure := failures.get(trial.key))
+                if trial.key in failures
             ],
             "results": [entry for entry in entries if entry],
         }
-        result = Result(json.loads(json.dumps(content, default=lambda number: number.item())))
+        result = Result(json.loads(json.dumps(content, default=str)))
         if folder:
             write_json(folder.path / RESULT_FILE, result)
             folder.keep(trial for trial in trials if trial.key in records)
     if not all(entries):
         raise RunsFailedError(result)
     return result
+
+
+def _plan(
+    request: Request, planner: Planner, folder: ProgressFolder | None, notes: list[str]
+) -> list[Contest]:
+    """The contests on one data set, under the defaults that its runs in `folder` began with."""
+    layers = request.layers(planner.dataset.name)
+    today = planner.contests(request.strategies, layers)
+    if not (folder and (former := folder.former_defaults(planner.fingerprint))):
+        return today
+    contests = planner.contests(request.strategies, [one_each(former), *layers])
+    if kept := [name for name in former if _values(contests, name) != _values(today, name)]:
+        notes.append(
+            f"{planner.dataset.name}: its runs in {folder.path} keep the defaults that they began "
+            f"with ({', '.join(assignments(former, kept))}); a new folder gets today's"
+        )
+    return contests
+
+
+def _values(contests: Sequence[Contest], name: str) -> list[Any]:
+    trials = (candidate.trials[0] for contest in contests for candidate in contest)
+    return [(trial.protocol | trial.settings).get(name) for trial in trials]
 
 
 def _entry(contest: Contest, records: Mapping[str, Record]) -> Entry | None:
@@ -203,9 +222,9 @@ def _entry(contest: Contest, records: Mapping[str, Record]) -> Entry | None:
     ]
     if not finished:
         return None
-    best, runs, figures = max(finished, key=lambda scored: scored[2]["val_ap"])
+    best, runs, figures = max(finished, key=lambda scored: scored[2].get("val_ap", 0))
     identity = best.trials[0].identity
-    described = ("data", "fingerprint", "protocol", "training", "settings")
+    described = ("data", "fingerprint", "annotations", "protocol", "training", "settings")
     candidates = [
         {"values": candidate.values, **{k: v for k, v in means.items() if k.startswith("val_")}}
         for candidate, _, means in finished
@@ -213,63 +232,8 @@ def _entry(contest: Contest, records: Mapping[str, Record]) -> Entry | None:
     return {
         "strategy": identity["strategy"],
         **figures,
-        **{name: identity[name] for name in described},
+        **{name: identity[name] for name in described if name in identity},
         "chosen": best.values,
         "candidates": candidates if len(contest) > 1 else [],
         "runs": runs,
     }
-
-
-def _notes(trial: Trial, records: Mapping[str, Record]) -> list[str]:
-    return records[trial.key]["notes"] if trial.key in records else []
-
-
-def _check_streams(trials: Sequence[Trial], datasets: Mapping[str, Dataset]) -> None:
-    """Refuse a data set that a protocol cannot cut, once and not in every trial."""
-    for trial in {(t.fingerprint, *t.protocol.values()): t for t in trials}.values():
-        trial.stream(datasets[trial.fingerprint])
-
-
-def _fixed(settings: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
-    for singular, plural in (("strategy", "strategies"), ("seed", "seeds")):  # easy slips
-        require(
-            singular not in keywords, f"unknown argument {singular!r}: did you mean {plural!r}?"
-        )
-    return {**(settings or {}), **keywords}
-
-
-def _listed(values: Any) -> list[Any]:
-    several = isinstance(values, Iterable) and not isinstance(values, str)
-    return list(values) if several else [values]
-
-
-def _strategy_names(strategies: Strategies) -> list[str]:
-    names: list[str] = []
-    for strategy in _listed(strategies):
-        if isinstance(strategy, type):
-            names.append(f"{strategy.__module__}:{strategy.__qualname__}")
-        elif isinstance(strategy, str):
-            names += filter(None, map(str.strip, strategy.split(",")))
-        else:
-            raise TypeError(
-                f"each run makes its own strategy, so give a name or a class, not {strategy!r}, "
-                "and its settings as keyword arguments"
-            )
-    require(len(names) > 0, "no strategy is given")
-    return list(dict.fromkeys(map(canonical, names)))
-
-
-def _seed_list(seeds: int | Iterable[int]) -> list[int]:
-    listed = [int(seed) for seed in (seeds if isinstance(seeds, Iterable) else range(seeds))]
-    require(
-        len(listed) > 0 and min(listed) >= 0,
-        f"seeds must be a count of at least 1 or a list of non-negative seeds, not {seeds}",
-    )
-    return list(dict.fromkeys(listed))
-
-
-def _one_grid(fixed: Mapping[str, Any], tried: Grid) -> Grid:
-    for key in fixed:
-        require(key not in tried, f"{key} is both set and in the grid; leave one out")
-    crossed = ("scenario", "edges")
-    return {**{k: _listed(v) if k in crossed else [v] for k, v in fixed.items()}, **tried}

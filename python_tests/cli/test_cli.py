@@ -42,7 +42,7 @@ def test_run_then_report(capsys, tmp_path):
     _, ran, _ = command(capsys, "run", *options, *TINY_OPTIONS, "--out", tmp_path)
     code, reported, _ = command(capsys, "report", tmp_path, "--no-figures")
     assert code == 0
-    tables = str(load_result(tmp_path))
+    tables = str(load_result(tmp_path)).rpartition("\n\n")[0]
     assert "task scenario" in tables and tables in ran and tables in reported
 
 
@@ -73,6 +73,16 @@ def test_run_on_your_own_tables(capsys, tmp_path):
     options = ["--data", tmp_path, "--label-column", "topic", "--ignore", "title"]
     code, shown, _ = command(capsys, "run", *options, "--strategy", "bare", "--epochs", "30")
     assert code == 0 and "100.0" in shown
+
+
+def test_a_protocol_a_backbone_and_a_callback_of_your_own(capsys, tmp_path):
+    settings = ["class_order=7,0,3", "first_task_classes=3", "accuracy=f1"]
+    options = [f"--set={pair}" for pair in [*settings, "backbone=experiment_helpers:Mixer"]]
+    options += ["--callback", "experiment_helpers:print_tasks", "--out", tmp_path]
+    code, shown, _ = command(capsys, "run", "--strategy", "bare", "--epochs", "2", *options)
+    assert code == 0 and "task 2 of bare" in shown and "edges, F1" in shown
+    (run,) = load_result(tmp_path)["results"][0]["runs"]
+    assert list(run["class_accuracy"][0]) == ["0", "3", "7"]
 
 
 def test_ctrl_c_says_how_to_go_on(capsys, tmp_path):

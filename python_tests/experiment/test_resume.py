@@ -1,11 +1,14 @@
 import dataclasses
 import importlib
+import json
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from experiment_helpers import (
@@ -13,6 +16,7 @@ from experiment_helpers import (
     TINY,
     TINY_OPTIONS,
     UNLUCKY,
+    Mixer,
     command,
     lay,
     measured,
@@ -22,6 +26,67 @@ from filelock import FileLock
 
 import cgl_ext as cgl
 from cgl_ext.experiment import RunsFailedError, checkpoint, load_result
+
+# Written by release 0.1, and never to be made anew: every later release must resume it.
+RELEASED = Path(__file__).parent / "fixtures/released_folder"
+
+
+def ring(classes):
+    node = np.arange(10 * classes)
+    y = node % classes
+    x = np.eye(classes)[y] + (node[:, None] * np.arange(1, classes + 1) % 8) / 8
+    return cgl.data.Dataset(f"ring{classes}", x, [node, np.roll(node, 1)], y)
+
+
+@pytest.fixture
+def released(tmp_path):
+    """The arguments that made the released folder, with a copy of it."""
+    out = shutil.copytree(RELEASED, tmp_path / "out")
+    data = [ring(4), ring(5)]
+    return {
+        "data": data,
+        "strategies": "ergnn,ergnn+ssrm,analytic",
+        "width": 16,
+        "out": out,
+        **TINY,
+    }
+
+
+def test_a_released_folder_resumes_under_the_defaults_that_it_began_with(released, capsys):
+    before = load_result(RELEASED)["results"]
+    assert "≥ 960 bytes" in str(cgl.report(released["out"], figures=False))
+    for done in (6, 12):
+        result = cgl.run(seeds=2, **released)
+        assert f"{done} of 12 runs are done" in capsys.readouterr().err
+        for old, new in zip(before, result["results"], strict=True):
+            assert new["runs"][0] == old["runs"][0]
+            assert len(new["runs"][1]["matrix"]) == len(old["runs"][0]["matrix"])
+            assert new["settings"].items() >= old["settings"].items()
+    kept = [note for note in result["notes"] if "keep the defaults" in note]
+    assert "(join_leftover=false" in kept[-1]
+
+
+def test_a_released_folder_finishes_an_interrupted_run(released):
+    key = next(iter(json.loads((RELEASED / "progress/plan.json").read_text())))
+    record = released["out"] / f"progress/{key}.json"
+    record.rename(record.with_suffix(".safetensors"))
+    assert "fwt" in cgl.run(**released)["results"][0]
+    assert record.exists() and not record.with_suffix(".safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    "change", [{"task_weight": 0}, {"join_leftover": True}, {"class_order": [1]}]
+)
+def test_released_runs_do_not_pass_for_runs_with_newer_settings(released, change):
+    with pytest.raises(ValueError, match=f"{next(iter(change))} is .* there"):
+        cgl.run(**released | change)
+
+
+def test_a_new_folder_and_a_released_one_share_a_table_only_if_cut_alike(released, tmp_path):
+    cgl.run(released["data"], "bare", out=tmp_path / "new", **TINY)
+    tables = cgl.report(tmp_path / "new", released["out"], figures=False).tables
+    assert [len(table.rows) for table in tables[:3]] == [4, 1, 3]
+    assert "join_leftover=false" in tables[2].title
 
 
 def test_a_killed_run_goes_on_from_its_last_saved_task(tmp_path, capsys):
@@ -44,11 +109,16 @@ def test_a_killed_run_goes_on_from_its_last_saved_task(tmp_path, capsys):
     assert not list(tmp_path.glob("out/*/*.safetensors"))
 
 
-@pytest.mark.parametrize(("damaged", "tasks_started"), [(False, 4), (True, 6)])
-def test_an_interrupted_run_resumes_or_starts_again(tmp_path, monkeypatch, damaged, tasks_started):
+@pytest.mark.parametrize(
+    ("edges", "damaged", "tasks_started"),
+    [("full", False, 4), ("isolated", False, 4), ("full", True, 6)],
+)
+def test_an_interrupted_run_resumes_or_starts_again(
+    tmp_path, monkeypatch, edges, damaged, tasks_started
+):
     monkeypatch.setattr(checkpoint, "SHARE", 1e9)
     lay(tmp_path, "stop-3")
-    arguments = {"log": str(tmp_path), "edges": "full", "out": tmp_path / "out", **TINY}
+    arguments = {"log": str(tmp_path), "edges": edges, "out": tmp_path / "out", **TINY}
     with pytest.raises(KeyboardInterrupt):
         cgl.run(DATA, f"{UNLUCKY}+ssrm", **arguments)
     if damaged:
@@ -56,7 +126,7 @@ def test_an_interrupted_run_resumes_or_starts_again(tmp_path, monkeypatch, damag
         saved.write_bytes(saved.read_bytes()[:-9])
     result = cgl.run(DATA, f"{UNLUCKY}+ssrm", **arguments)
     assert len(started_tasks(tmp_path)) == tasks_started
-    assert measured(result) == measured(cgl.run(DATA, "ergnn+ssrm", edges="full", **TINY))
+    assert measured(result) == measured(cgl.run(DATA, "ergnn+ssrm", edges=edges, **TINY))
 
 
 @pytest.mark.parametrize(
@@ -115,6 +185,19 @@ def test_an_edited_strategy_is_a_different_configuration(tmp_path, monkeypatch):
     (tmp_path / "edited.py").write_text(source.replace("pass", "better = True"))
     with pytest.raises(ValueError, match="the code of edited:Mine has changed"):
         cgl.run(DATA, "edited:Mine", out=tmp_path, **TINY)
+
+
+def test_another_backbone_or_split_is_a_different_configuration(tmp_path):
+    def run(width, tested):
+        words = np.where(DATA.time.numpy() == tested, "test", "train")
+        data = dataclasses.replace(DATA, split=words)
+        return cgl.run(data, "bare", backbone=lambda: Mixer(8, width), epochs=1, out=tmp_path)
+
+    assert run(4, 0) == run(4, 0)
+    with pytest.raises(ValueError, match="its backbone has"):
+        run(5, 0)
+    with pytest.raises(ValueError, match="generated has changed"):
+        run(4, 1)
 
 
 def test_a_failed_setting_can_be_mended_in_the_same_folder(tmp_path):

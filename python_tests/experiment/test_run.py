@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 import torch
-from experiment_helpers import DATA, TINY, UNLUCKY, Unlucky, lay, measured
+from experiment_helpers import DATA, TINY, UNLUCKY, Mixer, Unlucky, lay, measured
 
 import cgl_ext as cgl
 from cgl_ext.data import Protocol, cut_tasks
@@ -23,16 +23,18 @@ def accuracy_by_hand(learner, split, classes, balanced):
         ("task", "isolated", "plain"),
         ("class", "full", "plain"),
         ("time", "evolving", "balanced"),
-        ("time", "evolving", "plain"),
+        ("time", "isolated", "plain"),
+        ("given", "full", "balanced"),
     ],
 )
 def test_a_run_measures_what_a_learner_predicts(scenario, edges, accuracy):
     protocol = {"scenario": scenario, "edges": edges}
-    result = cgl.run(DATA, "ergnn", seeds=[7], accuracy=accuracy, **protocol, **TINY)
+    data = dataclasses.replace(DATA, task=DATA.time % 3)
+    result = cgl.run(data, "ergnn", seeds=[7], accuracy=accuracy, **protocol, **TINY)
     (run,) = result["results"][0]["runs"]
 
-    learner = cgl.Learner("ergnn", seed=7, scenario=scenario, **TINY)
-    stream = list(cut_tasks(DATA, Protocol(**protocol), 7))
+    learner = cgl.Learner("ergnn", seed=7, scenario=scenario.replace("given", "time"), **TINY)
+    stream = list(cut_tasks(data, Protocol(**protocol), 7))
 
     def by_hand(task, part):
         classes = task.classes if scenario == "task" else None
@@ -45,10 +47,70 @@ def test_a_run_measures_what_a_learner_predicts(scenario, edges, accuracy):
             assert shift["accuracy"] == pytest.approx(by_hand(stream[0], "test"))
             assert shift["drop"] == pytest.approx(run["matrix"][i - 1][0] - shift["accuracy"])
             assert (shift["mmd"] > 0) == (edges == "evolving")
+            new_classes = scenario in ("class", "task")
+            forward = 0 if new_classes else by_hand(arrival, "test") - 100 / 6
+            assert run["forward"][i - 1] == pytest.approx(forward)
         learner.learn(labels=arrival.train)
         for name, part in (("matrix", "test"), ("val_matrix", "val")):
             assert run[name][i] == pytest.approx([by_hand(task, part) for task in stream[: i + 1]])
     assert run["stored_bytes"] == learner.stored_bytes > 0
+    assert run["fwt"] == pytest.approx(sum(run["forward"]) / (len(stream) - 1))
+    assert ("FWT" in str(result)) == (not new_classes)
+    edges = sum(arrival.edge_index.shape[1] for arrival in stream)
+    assert run["stream"] == {"nodes": 240, "edges": edges, "classes": 6}
+    if scenario != "task":
+        nodes, labels = map(torch.cat, zip(*(arrival.test for arrival in stream), strict=True))
+        right = 100.0 * (learner.predict(nodes) == labels)
+        by_class = {str(y): float(right[labels == y].mean()) for y in range(6)}
+        assert run["class_accuracy"][-1] == pytest.approx(by_class)
+
+
+def test_a_given_split_without_validation_nodes_runs_but_chooses_nothing():
+    data = dataclasses.replace(DATA, split=(DATA.time < 7, None, DATA.time >= 7))
+    result = cgl.run(data, "bare", **TINY)
+    assert "given split" in str(result) and "val_ap" not in result["results"][0]
+    with pytest.raises(cgl.InputError, match="no validation node"):
+        cgl.sweep(data, "bare", grid={"lr": [0.1, 0.2]}, **TINY)
+
+
+def test_auc_needs_two_classes_a_task():
+    with pytest.raises(cgl.InputError, match=r"task 1 .* has no AUC"):
+        cgl.run(DATA, "bare", accuracy="auc", classes_per_task=1)
+
+
+def test_callbacks_hear_of_each_epoch_and_task():
+    events = []
+    result = cgl.sweep(
+        DATA, "bare", grid={"lr": [0.1, 0.2]}, seeds=1, callbacks=[events.append], **TINY
+    )
+    one_task = [("epoch", 3), ("task", 3)]
+    assert [(event.kind, event.epoch) for event in events] == one_task * 6
+    assert [event.task for event in events[1::2]] == [0, 1, 2] * 2
+    (last,) = (e for e in events[5::6] if e.values == result["results"][0]["chosen"])
+    assert last.matrix == result["results"][0]["runs"][0]["matrix"]
+    assert last.learner.num_tasks == 3
+
+
+def test_a_backbone_is_built_anew_from_each_seed():
+    settings = {"epochs": 3, "device": "cpu"}
+    state = torch.get_rng_state()
+    result = cgl.run(DATA, "ergnn", seeds=[4], backbone=Mixer, **settings)
+    assert torch.equal(state, torch.get_rng_state())
+    assert result["results"][0]["training"]["backbone"] == "experiment_helpers:Mixer"
+    torch.manual_seed(99)
+    events = []
+    again = cgl.run(
+        DATA, "ergnn", seeds=[4], backbone=lambda: Mixer(8), callbacks=[events.append], **settings
+    )
+    assert measured(again) == measured(result)
+    assert isinstance(events[-1].learner.model.module, Mixer)
+
+
+def test_a_shared_setting_reaches_the_strategies_that_have_it():
+    result = cgl.run(DATA, "bare,analytic", width=16, **TINY)
+    assert [entry["training"].get("epochs") for entry in result["results"]] == [3, None]
+    alone = cgl.run(DATA, "analytic", width=16, epochs=3)
+    assert alone["notes"] == ["epochs makes no difference to analytic"]
 
 
 def test_result_file(tmp_path):
@@ -97,6 +159,10 @@ def test_the_narrowest_key_wins():
         ({"scenario": "tasks"}, "did you mean 'task'"),
         ({"accuracy": "plane"}, "did you mean 'plain'"),
         ({"backbone": "sag"}, "did you mean 'sage'"),
+        ({"backbone": Mixer(8)}, "give a function that returns"),
+        ({"backbone": lambda: 3}, "must return a torch.nn.Module"),
+        ({"backbone": "absent:net"}, "cannot import the backbone"),
+        ({"callbacks": [3]}, "a callback must be a function"),
         ({"preset": "ssrm-papr"}, "did you mean 'ssrm-paper'"),
         ({"strategies": "bare,ergn"}, "did you mean 'ergnn'"),
         ({"strategies": []}, "no strategy"),
@@ -106,7 +172,7 @@ def test_the_narrowest_key_wins():
 )
 def test_mistakes_are_refused_before_the_data_is_read(tmp_path, arguments, message):
     arguments = {"strategies": ["bare", "ergnn"], **arguments}
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(cgl.InputError, match=message):
         cgl.run(tmp_path / "absent", out=tmp_path / "out", **arguments)
     assert not (tmp_path / "out").exists()
 
@@ -133,10 +199,11 @@ def test_a_strategy_may_be_a_class(tmp_path):
 
 def test_a_failed_seed_leaves_no_row_and_keeps_the_others(tmp_path, capsys):
     lay(tmp_path, "raise-4")
-    with pytest.raises(RunsFailedError, match="seed 1: RuntimeError: as planned") as raised:
+    with pytest.raises(RunsFailedError, match="seed 1: ValueError: as planned") as raised:
         cgl.run(DATA, [UNLUCKY, "bare"], seeds=2, log=str(tmp_path), **TINY)
     assert [entry["strategy"] for entry in raised.value.result["results"]] == ["bare"]
     assert "in before_task" in capsys.readouterr().err
+    assert "in before_task" in raised.value.__notes__[0]
 
 
 def test_a_diverging_loss_gives_no_figures():

@@ -4,11 +4,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from experiment_helpers import (
     DATA,
     TINY,
     TINY_OPTIONS,
     UNLUCKY,
+    Mixer,
     Unlucky,
     lay,
     measured,
@@ -16,8 +18,11 @@ from experiment_helpers import (
 )
 
 import cgl_ext as cgl
-from cgl_ext.experiment import PRESETS, RunsFailedError, load_result
-from cgl_ext.experiment.plan import plan_contests
+from cgl_ext.experiment import RunsFailedError, dispatch, load_result, placement
+from cgl_ext.experiment.job import Failure
+from cgl_ext.experiment.plan import Planner
+from cgl_ext.experiment.pool import run_here
+from cgl_ext.experiment.request import Request
 
 
 def test_the_choice_is_made_on_validation_nodes():
@@ -55,8 +60,8 @@ def test_protocols_are_crossed_and_settings_chosen():
     ],
 )
 def test_presets_carry_the_papers_grids(preset, grid, sizes):
-    preset = PRESETS[preset]
-    contests = plan_contests("reddit", "", preset.strategies, preset, grid, [0], "cpu")
+    request = Request.of(None, preset, 1, {}, grid)
+    contests = Planner(DATA, [0], "cpu").contests(request.strategies, request.layers("reddit"))
     assert list(map(len, contests)) == sizes
     assert contests[0][0].trials[0].training["batch_size"] == 2000
 
@@ -81,13 +86,59 @@ def test_a_wrong_grid_is_refused(arguments, message):
 def test_workers_give_the_same_numbers_and_a_dead_one_costs_one_trial(tmp_path):
     lay(tmp_path, "kill-2")
     arguments = {"seeds": 1, "log": str(tmp_path), "out": tmp_path / "out", **TINY}
+    own = {"settings": {"ewc.backbone": lambda features: Mixer(features)}}
+    arguments |= own
     names = [UNLUCKY, "bare", "joint", "ewc"]
-    with pytest.raises(RunsFailedError, match="ended with code -9") as raised:
+    with pytest.raises(RunsFailedError, match="was killed") as raised:
         cgl.sweep(DATA, names, jobs=2, **arguments)
     assert str(os.getpid()) not in started_tasks(tmp_path)
     assert [entry["strategy"] for entry in raised.value.result["results"]] == names[1:]
-    alone = cgl.sweep(DATA, ["ergnn", *names[1:]], seeds=1, jobs=1, **TINY)
+    alone = cgl.sweep(DATA, ["ergnn", *names[1:]], seeds=1, jobs=1, **own, **TINY)
     assert measured(cgl.sweep(DATA, names, jobs=1, **arguments)) == measured(alone)
+
+
+@pytest.mark.parametrize(
+    ("cores", "free", "each"), [(6, 80e9, 3), (64, 80e9, 8), (64, 2.5e9, 2), (1, 1e8, 1)]
+)
+def test_a_sweep_shares_each_gpu_as_far_as_cores_and_memory_go(monkeypatch, cores, free, each):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: cores)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free, 80e9))
+    (contest,) = Planner(DATA, range(20), "cuda").contests(["bare"], [])
+    gpus = ["cuda:0", "cuda:1"]
+    assert placement.Placement(gpus, None, 1, None).slots(contest[0].trials) == gpus * each
+
+
+def test_a_trial_that_finds_a_shared_gpu_full_runs_again_alone(monkeypatch):
+    rounds = []
+
+    def crowded_workers(jobs, devices, display):
+        rounds.append((len(jobs), len(devices)))
+        for job, outcome in run_here(jobs, "cpu", display):
+            full = len(devices) > 1 and job.trial.seed > 0
+            yield job, Failure("OutOfMemoryError: CUDA out of memory.") if full else outcome
+
+    monkeypatch.setattr(dispatch, "run_in_workers", crowded_workers)
+    assert cgl.sweep(DATA, "bare", jobs=3, **TINY)["failures"] == []
+    assert rounds == [(3, 3), (2, 1)]
+
+
+@pytest.mark.usefixtures("ray")
+def test_ray_tasks_share_a_gpu_and_end_their_worker(monkeypatch):
+    class Submitted(Exception):
+        pass
+
+    def submit(task, *arguments, **options):
+        raise Submitted(task._max_calls, options["num_gpus"])
+
+    import ray
+
+    monkeypatch.setattr(ray, "init", None)  # No cluster may start.
+    monkeypatch.setattr(ray, "is_initialized", lambda: True)
+    monkeypatch.setattr(ray, "put", id)
+    monkeypatch.setattr(ray.remote_function.RemoteFunction, "_remote", submit)
+    with pytest.raises(Submitted) as raised:
+        cgl.sweep(DATA, "bare", device="cuda", ray="unused")
+    assert raised.value.args == (1, 1 / 8)
 
 
 def test_a_strategy_of_the_running_script_stays_in_its_process(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from streams import EVERY_STRATEGY, assert_same_state, batches, trained
 
 import cgl_ext as cgl
 from cgl_ext.data import cut_tasks, generate
-from cgl_ext.experiment import trial
+from cgl_ext.experiment import job
 
 
 def states_of_a_run(strategy, edges, scramble):
@@ -29,7 +29,7 @@ def states_of_a_run(strategy, edges, scramble):
 
     settings = {"epochs": 2, "hidden": 8} | ({"width": 32} if strategy == "analytic" else {})
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trial, "cut_tasks", cut_and_scramble)
+        patch.setattr(job, "cut_tasks", cut_and_scramble)
         patch.setattr(cgl.Learner, "learn", learn_and_record)
         cgl.run(generate(150, 6, 8), strategy, edges=edges, progress=False, **settings)
     return states

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 
 from cgl_ext.cli import main
 from cgl_ext.data import generate
@@ -39,8 +40,23 @@ class Unlucky(ERGNN):
             elif kind == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
             else:
-                raise {"stop": KeyboardInterrupt, "raise": RuntimeError}[kind]("as planned")
+                raise {"stop": KeyboardInterrupt, "raise": ValueError}[kind]("as planned")
         super().before_task(model, task)
+
+
+class Mixer(torch.nn.Linear):
+    """A user's backbone: a linear layer on the sum of each node's own row and its neighbours'."""
+
+    def __init__(self, features, width=8):
+        super().__init__(features, width)
+
+    def forward(self, x, edge_index):
+        return super().forward(x.index_add(0, edge_index[1], x[edge_index[0]]))
+
+
+def print_tasks(event):
+    if event.kind == "task":
+        print(f"task {event.task} of {event.strategy}")
 
 
 def lay(log, *accidents):
@@ -55,7 +71,7 @@ def started_tasks(log):
 
 def measured(result):
     """Everything in a result that must not depend on where or in how many goes it was made."""
-    names = ("seed", "matrix", "val_matrix", "shift", "stored_bytes")
+    names = ("seed", "matrix", "val_matrix", "shift", "forward", "class_accuracy", "stored_bytes")
     return [[run[name] for name in names] for entry in result["results"] for run in entry["runs"]]
 
 

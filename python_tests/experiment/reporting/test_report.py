@@ -6,9 +6,12 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from matplotlib.colors import to_hex
 
 import cgl_ext as cgl
-from cgl_ext.experiment import figures, load_result
+from cgl_ext.experiment import load_result
+from cgl_ext.experiment.reporting import figures
+from cgl_ext.experiment.reporting.style import STYLE, Palette
 
 # Written by a release, and never to be made anew: every later release must open it.
 FORMAT_1 = Path(__file__).parent / "fixtures/result_format_1.json"
@@ -27,12 +30,12 @@ def entry(strategy="bare", **more):
 
 
 def draw(kind, entries):
-    with matplotlib.rc_context(figures.STYLE):
-        return next(kind(entries))[1].axes
+    with matplotlib.rc_context(STYLE):
+        return next(kind(entries, Palette(entries)))[1].axes
 
 
 def first_of(kind):
-    return lambda entries: itertools.islice(kind(entries), 1)
+    return lambda *arguments: itertools.islice(kind(*arguments), 1)
 
 
 def test_format_1_opens_with_its_own_figures():
@@ -43,18 +46,63 @@ def test_format_1_opens_with_its_own_figures():
 
 
 def test_format_1_gives_every_table_and_every_kind_of_figure(tmp_path, monkeypatch):
-    monkeypatch.setitem(figures.STYLE, "savefig.dpi", 20)
+    monkeypatch.setitem(STYLE, "savefig.dpi", 20)
     monkeypatch.setattr(
         figures, "KINDS", {k: (first_of(f), n) for k, (f, n) in figures.KINDS.items()}
     )
     (tmp_path / "result.json").write_bytes(FORMAT_1.read_bytes())
     made = cgl.report(tmp_path)
-    assert sorted(tmp_path.iterdir()) == sorted([*made.files, tmp_path / "result.json"])
+    assert sorted(tmp_path.iterdir()) == sorted([*made.files, *tmp_path.glob("*.json")])
     page = (tmp_path / "report.md").read_text()
-    for kind in figures.KINDS:
+    assert "No costs figure" in str(made)
+    for kind in figures.KINDS.keys() - {"costs"}:
         picture = next(tmp_path.glob(f"{kind}-*.png"))
         assert f"({picture.name})" in page
         assert picture.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
+        assert made.figures[picture.stem].axes
+
+
+def test_a_strategy_has_one_colour_in_every_figure():
+    entries = load_result(FORMAT_1)["results"]
+    entries = [entry | {"replay_bytes": 1000} for entry in entries]
+    colour = Palette([]).colour(entries[1]["strategy"])
+    assert colour != Palette([]).colour(entries[0]["strategy"])
+    for kind in (
+        figures.curves,
+        figures.costs,
+        figures.shift,
+        figures.budget,
+        figures.ssrm_weights,
+    ):
+        for shown in (entries[1:2], entries[:2]):
+            assert draw(kind, shown)[0].lines[-1].get_color() == colour
+    assert to_hex(draw(figures.edges, entries)[0].patches[1].get_facecolor()) == colour
+
+
+def test_a_report_replaces_only_what_it_wrote_and_nobody_edited(tmp_path):
+    (write(tmp_path, entry()) / "report.md").write_text("my notes")
+    first = cgl.report(tmp_path, figures=False)
+    assert [file.name for file in first.files] == ["report-2.md", "table.csv", "table.tex"]
+    (tmp_path / "table.tex").write_text("my edits")
+    second = cgl.report(write(tmp_path, entry("joint")), figures=False)
+    assert [file.name for file in second.files] == ["report-2.md", "table.csv", "table-2.tex"]
+    assert all("joint" in file.read_text() for file in second.files)
+    kept = [(tmp_path / name).read_text() for name in ("report.md", "table.tex")]
+    assert kept == ["my notes", "my edits"] and "report.md, table.tex" in second.notes[0]
+
+
+def test_latex_marks_the_best(tmp_path):
+    steady = {"strategy": "steady", "runs": [{"matrix": [[50], [50, 60]]}]}
+    cgl.report(write(tmp_path, entry(), steady), figures=False)
+    latex = (tmp_path / "table.tex").read_text()
+    assert r"bare & \textbf{66.0 $\pm$ 1.4} & $-$38.0" in latex
+    assert r"steady & 55.0 & \textbf{0.0} & \textbf{0.0} & 1" in latex
+
+
+def test_the_sizes_of_a_stream(tmp_path):
+    run = {"matrix": [[1], [1, 1]], "stream": {"nodes": 3000, "edges": 50, "classes": 4}}
+    made = cgl.report(write(tmp_path, entry(runs=[run])), figures=False)
+    assert made.tables[-1].rows == [["data", "3,000", "50", "4", "2", "1,500", "25"]]
 
 
 def test_figures_show_the_results():
@@ -90,6 +138,7 @@ def test_tables(tmp_path):
     assert [(row["data"], row["af"]) for row in rows] == [("a", "-38.0"), ("b", "-38.0")]
     assert made.tables[-1].header == ["strategy", "a AP", "a AF", "b AP", "b AF"]
     assert made.notes == []
+    assert all(f"{name}: " in str(made) for name in ("AP", "AF", "FAF"))
 
 
 @pytest.mark.parametrize(
@@ -105,12 +154,12 @@ def test_different_protocols_are_pointed_out(tmp_path, first, second, said, tabl
     made = cgl.report(*folders, figures=False)
     assert "different protocols" in str(made) and said in str(made)
     assert len(made.tables) == tables
-    assert said in (folders[0] / "report.md").read_text()
+    assert all(said in (folders[0] / name).read_text() for name in ("report.md", "table.tex"))
     assert [file.name for file in folders[1].iterdir()] == ["result.json"]
 
 
 def test_names_stay_text(tmp_path, monkeypatch):
-    monkeypatch.setitem(figures.STYLE, "savefig.dpi", 20)
+    monkeypatch.setitem(STYLE, "savefig.dpi", 20)
     name = r"=my_graph [/b] | <i>50% $\frac$"
     made = cgl.report(write(tmp_path, entry("_mine:X", data=f"{name}/../x")))
     assert name in str(made) and "No budget figure" in str(made)

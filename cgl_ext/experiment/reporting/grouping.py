@@ -4,7 +4,12 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-Entry = dict[str, Any]  # one element of "results" in result.json
+from cgl_ext.data.protocol import UNSTATED
+
+Entry = dict[str, Any]  # This is one element of "results" in result.json.
+
+_MEASURES = {"plain": "plain accuracy", "f1": "F1", "auc": "AUC"}
+_IN_TITLE = ("scenario", "edges", "split", "accuracy")
 
 
 def grouped[Item](items: Iterable[Item], key: Callable[[Item], str]) -> dict[str, list[Item]]:
@@ -19,7 +24,9 @@ def spelled(value: Any) -> str:
     """A setting's value as the command line takes it."""
     if isinstance(value, float):
         return f"{value:.12g}"
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    if value is None or isinstance(value, int | list | tuple | dict):
+        return json.dumps(value, separators=(",", ":"))
+    return str(value)
 
 
 def assignments(values: Mapping[str, Any], names: Iterable[str]) -> list[str]:
@@ -40,18 +47,26 @@ def setting_title(entry: Entry, *, edges: bool = True) -> str:
     """Such as "class scenario, evolving edges"."""
     protocol = entry["protocol"]
     names = ("scenario", "edges") if edges else ("scenario",)
-    return ", ".join(f"{protocol[name]} {name}" for name in names if name in protocol)
+    parts = [f"{protocol[name]} {name}" for name in names if name in protocol]
+    parts += ["given split"] * (protocol.get("split") == "given")
+    return ", ".join(filter(None, [*parts, _MEASURES.get(protocol.get("accuracy"))]))
+
+
+def measure_name(entry: Entry) -> str:
+    """What the entry's matrices hold."""
+    return _MEASURES.get(entry["protocol"].get("accuracy"), "accuracy")
 
 
 def _conditions(entry: Entry) -> dict[str, Any]:
-    return {**entry["protocol"], "fingerprint": entry["fingerprint"]}
+    digests = {name: entry[name] for name in ("fingerprint", "annotations") if name in entry}
+    return UNSTATED | entry["protocol"] | digests
 
 
 def by_protocol(entries: Sequence[Entry], *, edges: bool = True) -> dict[str, list[Entry]]:
     """The entries that share a data set and a protocol (`edges=False`: but for its edges)."""
     peers = grouped(entries, lambda entry: entry["data"])
     differing = {
-        data: [n for n in varying(map(_conditions, group)) if n not in ("scenario", "edges")]
+        data: [n for n in varying(map(_conditions, group)) if n not in _IN_TITLE]
         for data, group in peers.items()
     }
 
@@ -80,7 +95,10 @@ def distinctions(entries: Sequence[Entry], *, chosen: bool = True) -> list[str]:
 
 
 def _unswept_training(entry: Entry) -> dict[str, Any]:
-    return {name: value for name, value in entry["training"].items() if name not in entry["chosen"]}
+    # Release 0.1 trained without dropout or early stopping, and its results do not mention them.
+    unstated = {"dropout": 0.0, "patience": None} if "backbone" in entry["training"] else {}
+    training = unstated | entry["training"]
+    return {name: value for name, value in training.items() if name not in entry["chosen"]}
 
 
 def protocol_warnings(entries: Sequence[Entry]) -> list[str]:
@@ -91,8 +109,8 @@ def protocol_warnings(entries: Sequence[Entry]) -> list[str]:
         differing = varying(_conditions(entry) | _unswept_training(entry) for entry in group)
         if differing:
             warnings.append(_warning(f"The runs on {data}", differing))
-    across = varying(entry["protocol"] for entry in entries)
-    across = {name: values for name, values in across.items() if name in ("scenario", "edges")}
+    across = varying(map(_conditions, entries))
+    across = {name: values for name, values in across.items() if name in _IN_TITLE}
     if across and not warnings:
         warnings.append(_warning("The data sets", across))
     return warnings

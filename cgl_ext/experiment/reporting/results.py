@@ -2,32 +2,45 @@
 
 import json
 import os
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from cgl_ext._errors import InputError, require
 from cgl_ext._files import replacing
-from cgl_ext.experiment.grouping import Entry
-from cgl_ext.experiment.metrics import (
+from cgl_ext.experiment.reporting.formats import as_text
+from cgl_ext.experiment.reporting.grouping import Entry
+from cgl_ext.experiment.reporting.metrics import (
     final_metrics,
     forgetting_sequence,
     mean_and_spread,
     performance_sequence,
 )
-from cgl_ext.experiment.tables import as_text, make_tables
+from cgl_ext.experiment.reporting.tables import legend, make_tables
 
 FORMAT = 1
 RESULT_FILE = "result.json"
 
-_AVERAGED = ("ap", "af", "faf", "val_ap", "val_af", "seconds", "stored_bytes")
+_AVERAGED = (
+    "ap",
+    "af",
+    "faf",
+    "fwt",
+    "val_ap",
+    "val_af",
+    "seconds",
+    "stored_bytes",
+    "replay_bytes",
+)
 
 
 class Result(dict[str, Any]):
     """The dictionary that result.json holds. Printing it gives its tables."""
 
     def __str__(self) -> str:
-        return as_text(make_tables(self["results"]))
+        tables = make_tables(self["results"])
+        return f"{as_text(tables)}\n\n{legend(tables)}".strip()
 
 
 def complete_run(run: dict[str, Any]) -> dict[str, Any]:
@@ -37,15 +50,17 @@ def complete_run(run: dict[str, Any]) -> dict[str, Any]:
     if "val_matrix" in run:
         validation = final_metrics(run["val_matrix"])
         figures |= {"val_ap": validation["ap"], "val_af": validation["af"]}
+    if "forward" in run:
+        figures["fwt"] = statistics.fmean(run["forward"] or [0])
     figures |= {"aps": performance_sequence(matrix), "afs": forgetting_sequence(matrix)}
     return run | figures
 
 
 def averages(runs: Sequence[dict[str, Any]]) -> dict[str, float]:
-    """The mean and spread, over complete runs, of each figure that they have."""
+    """The mean and spread, over complete runs, of each figure that they all have."""
     figures = {}
     for name in _AVERAGED:
-        if name in runs[0]:
+        if all(name in run for run in runs):
             figures[name], figures[f"{name}_std"] = mean_and_spread([run[name] for run in runs])
     return figures
 

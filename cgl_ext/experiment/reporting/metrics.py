@@ -1,4 +1,4 @@
-"""Accuracies and the figures derived from them, all in per cent.
+"""The figures that follow from a matrix of accuracies, all in per cent.
 
 A matrix is ragged: `matrix[i][j]`, for j <= i, is the accuracy on task j after learning task i.
 """
@@ -6,21 +6,7 @@ A matrix is ragged: `matrix[i][j]`, for j <= i, is the accuracy on task j after 
 import statistics
 from collections.abc import Sequence
 
-import numpy as np
-
 Matrix = Sequence[Sequence[float]]
-
-
-def accuracies(
-    correct: np.ndarray, labels: np.ndarray, parts: np.ndarray, *, balanced: bool
-) -> list[float]:
-    """The accuracy within each part 0, 1, ...; `balanced` gives its classes equal weight."""
-    weights = np.ones(len(correct))
-    if balanced:
-        classes, column = np.unique(labels, return_inverse=True)
-        cell = parts * len(classes) + column
-        weights /= np.bincount(cell)[cell]
-    return (100 * np.bincount(parts, weights * correct) / np.bincount(parts, weights)).tolist()
 
 
 def performance_sequence(matrix: Matrix) -> list[float]:
