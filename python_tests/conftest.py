@@ -49,6 +49,7 @@ def pytest_report_header():
 def pytest_configure(config):
     config.addinivalue_line("markers", "native: runs on every backend, and under the sanitizers")
     config.addinivalue_line("markers", "gpu: runs on a GPU, or with CGL_STAND_IN=1 on its stand-in")
+    config.addinivalue_line("markers", "emulate: on the stand-in, uses the emulated kernels")
     config.addinivalue_line("markers", "pyg: needs PyTorch Geometric")
     config.addinivalue_line("markers", "ray: needs Ray")
 
@@ -64,9 +65,8 @@ def pytest_collection_modifyitems(items):
         devices = [parameters.get(name) for name in ("device", "real_device")]
         if "gpu" in item.fixturenames or any(name in devices for name in GPU):
             item.add_marker("gpu")
-            # torch's tracers would take the stand-in's tensors for what they are.
-            if GPU == ["stand-in"] and re.search("compile|opcheck|export|trace", item.name):
-                item.add_marker(pytest.mark.skip("torch's tracers need a real GPU"))
+            if GPU == ["stand-in"] and re.search("compile|opcheck|trace|threads", item.name):
+                item.add_marker(pytest.mark.skip("the stand-in has one thread and no tracers"))
 
 
 @pytest.fixture(autouse=True)
@@ -92,10 +92,12 @@ def real_device(request):
 
 
 @pytest.fixture
-def gpu():
+def gpu(request):
     if not GPU:
         pytest.skip("needs a GPU, or its stand-in: set CGL_STAND_IN=1")
-    with stand_in.stand_in() if GPU == ["stand-in"] else nullcontext():
+    # Other tests may be far too large for the emulation, so their stand-in uses the CPU's kernels.
+    emulate = "device" in request.fixturenames or "emulate" in request.keywords
+    with stand_in.stand_in(emulate=emulate) if GPU == ["stand-in"] else nullcontext():
         torch.manual_seed(0)
         yield torch.device("cuda", torch.cuda.current_device())
 

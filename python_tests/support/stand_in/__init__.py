@@ -17,7 +17,7 @@ from stand_in.calls import Calls
 from stand_in.machine import EMULATED, Machine
 from stand_in.native import native_functions
 from stand_in.operators import Operators
-from stand_in.runtime import runtime
+from stand_in.runtime import Stream, runtime
 
 AVAILABLE = EMULATED in _C.build_info()["cpu_backends"]
 
@@ -37,6 +37,7 @@ def stand_in(gpus=1, emulate=True):
     with ExitStack() as stack:
         for change in (
             patch.multiple(torch.cuda, **runtime(machine)),
+            patch.object(torch.accelerator, "current_stream", Stream),
             patch.multiple(_C, **native_functions(machine)),
             patch.object(torch.autograd, "_engine_run_backward", backward),
             # The ops take a slower route when they see a dispatch mode, so ours must not count.

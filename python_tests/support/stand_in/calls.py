@@ -79,7 +79,10 @@ class Calls(TorchFunctionMode):
 
     def move(self, tensor, device):
         device = self.machine.resolve(device)
-        return tensor if device == device_of(tensor) else Transfer.apply(tensor, device, self)
+        if device == device_of(tensor):
+            return tensor
+        transfer = Transfer.apply if tensor.is_floating_point() else Transfer.forward
+        return transfer(tensor, device, self)
 
 
 class Transfer(torch.autograd.Function):

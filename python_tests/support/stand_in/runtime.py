@@ -3,6 +3,8 @@
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
+import torch
+
 from stand_in.graphs import Graph
 
 NAME = "stand-in device (not a GPU)"
@@ -20,6 +22,9 @@ class Stream:
 
     def synchronize(self):
         pass
+
+    def is_capturing(self):
+        return torch.cuda.is_current_stream_capturing()
 
 
 def runtime(machine):
@@ -52,6 +57,8 @@ def runtime(machine):
         "is_bf16_supported": lambda: True,
         "device_count": lambda: machine.gpus,
         "current_device": lambda: 0,
+        "device": nullcontext,
+        "empty_cache": lambda: None,
         "get_device_name": lambda device=None: NAME,
         "get_device_capability": lambda device=None: (properties.major, properties.minor),
         "get_device_properties": lambda device=None: properties,

@@ -29,6 +29,9 @@ def tensors_in(value):
 def storage_of(tensor):
     while _functorch.is_functorch_wrapped_tensor(tensor):
         tensor = _functorch.get_unwrapped(tensor)
+    if _functorch.is_legacy_batchedtensor(tensor):  # gradcheck makes these.
+        with unwatched():
+            tensor = torch._remove_batch_dim(tensor, 1, 1, 0)
     if tensor.layout != torch.strided:
         with unwatched():
             tensor = tensor._values() if tensor.is_sparse else tensor.detach().values()
