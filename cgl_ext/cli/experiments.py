@@ -1,7 +1,10 @@
 """`cgl run`, `cgl sweep` and `cgl report`."""
 
+import gc
 import shlex
+import sys
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -45,10 +48,19 @@ def report(
     figures: Annotated[bool, typer.Option(help="Draw the figures too.")] = True,
 ) -> None:
     """Write the tables and figures of results into the first folder."""
-    from cgl_ext import experiment
-
-    made = experiment.report(*folders, figures=figures)
+    made = _experiment().report(*folders, figures=figures)
     typer.echo(f"{made}\n\nWrote {len(made.files)} files; {made.files[0]} shows them.")
+
+
+def _experiment() -> Any:
+    """The package `cgl_ext.experiment`. Importing it, and with it torch, is most of a short run."""
+    if "torch" not in sys.modules:
+        # Imports make many objects and no garbage, so the collector is told to skip them for good.
+        gc.disable()
+        import_module("cgl_ext.experiment")
+        gc.freeze()
+        gc.enable()
+    return import_module("cgl_ext.experiment")
 
 
 def _arguments(options: dict[str, Any]) -> dict[str, Any]:
@@ -69,7 +81,7 @@ def _sources(text: str) -> list[str]:
 
 
 def _perform(call: str, arguments: dict[str, Any]) -> None:
-    from cgl_ext import experiment
+    experiment = _experiment()
     from cgl_ext.data import FileOptions, load_dataset
 
     if columns := {name: arguments.pop(name) for name in FILES if name in arguments}:

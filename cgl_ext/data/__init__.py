@@ -1,6 +1,7 @@
 """Data sets, the graph generator and the cutting of a graph into a stream of tasks.
 
 The reader of users' own batches is `cgl_ext.data.batch`, kept apart because it imports pandas.
+SciPy is slow to import too, so it loads only once a sparse matrix is met.
 """
 
 from cgl_ext.data.dataset import Dataset

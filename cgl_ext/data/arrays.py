@@ -3,10 +3,9 @@
 import math
 import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.lib import format as npy
 
 from cgl_ext._errors import InputError, require
@@ -14,6 +13,9 @@ from cgl_ext._memory import check_fits
 from cgl_ext.data.errors import parsing, reading
 from cgl_ext.data.limits import check_shape
 from cgl_ext.features.validation import checked_csr
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, sparray
 
 
 def read_npy(path: Path) -> np.ndarray:
@@ -45,14 +47,16 @@ class Npz:
         """The array `key`, if there is one."""
         return self[key] if key in self else None  # noqa: SIM401
 
-    def csr(self, prefix: str = "") -> sp.csr_array:
+    def csr(self, prefix: str = "") -> csr_array:
         """The matrix stored as `data`, `indices`, `indptr` and `shape` after `prefix`."""
         data, indices, indptr = (self[prefix + key] for key in ("data", "indices", "indptr"))
         return checked_csr(data, indices, indptr, checked_shape(self[prefix + "shape"]))
 
 
-def read_sparse(path: Path) -> sp.sparray:
+def read_sparse(path: Path) -> sparray:
     """Read a CSR, CSC or COO matrix that `scipy.sparse.save_npz` wrote."""
+    from scipy.sparse import coo_array
+
     with reading(path):
         arrays = Npz(path)
         if "format" not in arrays:
@@ -68,7 +72,7 @@ def read_sparse(path: Path) -> sp.sparray:
         ends = arrays["coords"] if "coords" in arrays else (arrays["row"], arrays["col"])
         require(all(end.dtype.kind in "iu" for end in ends), "the matrix's indices are not whole")
         with parsing(path):  # SciPy checks the range of a COO matrix's indices as it builds it.
-            return sp.coo_array((arrays["data"], tuple(ends)), shape=shape)
+            return coo_array((arrays["data"], tuple(ends)), shape=shape)
 
 
 def checked_shape(shape: Any) -> tuple[int, int]:

@@ -2,8 +2,16 @@
 
 from dataclasses import dataclass, field
 
-from cgl_ext.data.npz import REDDIT_FILES
-from cgl_ext.data.ogb_raw import OGB_FILES, OGB_YEARS
+REDDIT_FILES = ("reddit_data.npz", "reddit_graph.npz")
+OGB_FILES = (
+    "edge.csv.gz",
+    "node-label.csv.gz",
+    "num-node-list.csv.gz",
+    "num-edge-list.csv.gz",
+    "node-feat.csv.gz",
+)
+OGB_YEARS = "node_year.csv.gz"
+OGB_SPLIT = ("train.csv.gz", "valid.csv.gz", "test.csv.gz")
 
 
 @dataclass(frozen=True)

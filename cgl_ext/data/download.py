@@ -8,9 +8,8 @@ from pathlib import Path
 from cgl_ext._errors import require
 from cgl_ext._files import sync
 from cgl_ext.data.cache import cache_folder
-from cgl_ext.data.catalog import Entry
+from cgl_ext.data.catalog import OGB_SPLIT, Entry
 from cgl_ext.data.errors import reading
-from cgl_ext.data.ogb_raw import OGB_SPLIT
 
 
 def fetch(name: str, entry: Entry) -> Path:

@@ -9,16 +9,15 @@ from typing import Any
 
 from cgl_ext._errors import require, unknown
 from cgl_ext.data.arrays import read_npy
-from cgl_ext.data.catalog import CATALOG
+from cgl_ext.data.catalog import CATALOG, OGB_FILES, REDDIT_FILES
 from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.download import fetch
 from cgl_ext.data.errors import reading
 from cgl_ext.data.generator import generate
-from cgl_ext.data.npz import REDDIT_FILES, read_npz, read_reddit
+from cgl_ext.data.npz import read_npz, read_reddit
 from cgl_ext.data.objects import from_object
-from cgl_ext.data.ogb_raw import OGB_FILES, read_ogb
+from cgl_ext.data.ogb_raw import read_ogb
 from cgl_ext.data.options import FileOptions, PathLike
-from cgl_ext.data.planetoid import read_planetoid
 
 
 def load_dataset(
@@ -131,6 +130,8 @@ def _read(path: Path, options: FileOptions | None) -> Dataset:
         )
         path = found[0]
     if path.suffix == ".allx":
+        from cgl_ext.data.planetoid import read_planetoid
+
         return read_planetoid(path)
     if path.name == OGB_FILES[0]:
         return read_ogb(path.parent)

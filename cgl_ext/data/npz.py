@@ -1,17 +1,18 @@
 """Data sets as `.npz` files: one file of CSR or of dense arrays, and Reddit's pair."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from cgl_ext._errors import InputError, require
 from cgl_ext.data.arrays import Npz, read_sparse
+from cgl_ext.data.catalog import REDDIT_FILES
 from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.errors import reading
 
-REDDIT_FILES = ("reddit_data.npz", "reddit_graph.npz")
+if TYPE_CHECKING:
+    from scipy.sparse import sparray
 
 
 def read_npz(path: Path) -> Dataset:
@@ -48,7 +49,7 @@ def read_reddit(folder: Path) -> Dataset:
         return Dataset.of("reddit", x, edges, y, split=split, benchmark=True)
 
 
-def _edges(adjacency: sp.sparray, features: tuple[int, ...]) -> np.ndarray:
+def _edges(adjacency: sparray, features: tuple[int, ...]) -> np.ndarray:
     if adjacency.shape != features[:1] * 2:
         raise InputError(
             f"the adjacency matrix has shape {list(adjacency.shape)}, which does not fit "

@@ -12,19 +12,11 @@ from cgl_ext._files import replacing
 from cgl_ext.data.annotations import Masks, masks_of_nodes
 from cgl_ext.data.arrays import read_npy
 from cgl_ext.data.cache import cache_folder
+from cgl_ext.data.catalog import OGB_FILES, OGB_SPLIT, OGB_YEARS
 from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.errors import parsing, reading
 from cgl_ext.data.limits import check_shape
 
-OGB_FILES = (
-    "edge.csv.gz",
-    "node-label.csv.gz",
-    "num-node-list.csv.gz",
-    "num-edge-list.csv.gz",
-    "node-feat.csv.gz",
-)
-OGB_YEARS = "node_year.csv.gz"
-OGB_SPLIT = ("train.csv.gz", "valid.csv.gz", "test.csv.gz")
 _CACHED_FROM_BYTES = 16 << 20
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple, overload
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -70,7 +69,9 @@ class Stream(Sequence[Arrival]):
         if not self.validated:
             self.notes.append("a task has no validation node, so there are no validation figures")
         if dataset.num_features == 0:
-            self._x = sp.eye_array(dataset.num_nodes, dtype=np.float32, format="csr")
+            from scipy.sparse import eye_array
+
+            self._x = eye_array(dataset.num_nodes, dtype=np.float32, format="csr")
             self.notes.append("it has no features, so each node gets a one-hot column of its own")
 
     def __len__(self) -> int:
