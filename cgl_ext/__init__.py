@@ -44,11 +44,6 @@ if TYPE_CHECKING:
     from cgl_ext.experiment import report as report, run as run, sweep as sweep
     from cgl_ext.graph import Block as Block, Graph as Graph, GrowingGraph as GrowingGraph
     from cgl_ext.learner import Learner as Learner
-    from cgl_ext.tabular import (
-        learn_files as learn_files,
-        names_of as names_of,
-        predict_table as predict_table,
-    )
     from cgl_ext.ops.aggregate import gcn_aggregate as gcn_aggregate
     from cgl_ext.ops.coverage import (
         coverage_select as coverage_select,
@@ -56,6 +51,11 @@ if TYPE_CHECKING:
     )
     from cgl_ext.ops.mmd import mmd2 as mmd2
     from cgl_ext.strategies import Step as Step, Strategy as Strategy, Task as Task
+    from cgl_ext.tabular import (
+        learn_files as learn_files,
+        names_of as names_of,
+        predict_table as predict_table,
+    )
 else:
 
     def __getattr__(name: str) -> Any:

@@ -80,7 +80,7 @@ def learn(
             require_choices(learner.recipe, choices)
         else:
             learner = Learner(
-                **arguments_from(strategy or "analytic", choices), device=device or "auto"
+                **arguments_from(strategy or "stacked", choices), device=device or "auto"
             )
         with _progress() as progress:
             notes = learn_files(learner, **files, options=options, progress=progress)

@@ -14,7 +14,7 @@ from cgl_ext.state.snapshot import Recipe
 from cgl_ext.strategies import SSRM, STRATEGY_NAMES, Strategy, make_strategy, strategy_settings
 from cgl_ext.strategies.registry import strategy_name
 
-DEFAULT_STRATEGY = "analytic"
+DEFAULT_STRATEGY = "stacked"
 _OWN_CHOICES = ("backbone", "seed", "scenario", "directed")
 
 

@@ -7,6 +7,7 @@ from cgl_ext._errors import InputError, require, unknown
 from cgl_ext.strategies.bare import Bare
 from cgl_ext.strategies.base import Strategy, setting_names
 from cgl_ext.strategies.closed_form.analytic import Analytic
+from cgl_ext.strategies.closed_form.stacked import Stacked
 from cgl_ext.strategies.ergnn import ERGNN
 from cgl_ext.strategies.ewc import EWC
 from cgl_ext.strategies.gem import GEM
@@ -20,7 +21,7 @@ from cgl_ext.strategies.twp import TWP
 
 BUILT_IN: dict[str, type[Strategy]] = {
     kind.__name__.lower(): kind
-    for kind in (Bare, Joint, EWC, MAS, LwF, GEM, TWP, ERGNN, MetaCLGraph, TEM, Analytic)
+    for kind in (Bare, Joint, EWC, MAS, LwF, GEM, TWP, ERGNN, MetaCLGraph, TEM, Analytic, Stacked)
 }
 STRATEGY_NAMES = tuple(BUILT_IN)
 

@@ -25,7 +25,7 @@ def files(tmp_path, monkeypatch):
 
 @pytest.fixture
 def monday():
-    cgl("learn", "state", *MONDAY, "--set", "width=128")
+    cgl("learn", "state", *MONDAY)
 
 
 def file(text, name="extra.csv"):
@@ -101,7 +101,7 @@ def test_a_mistake_gets_one_message_and_changes_nothing(monday, option, text, me
         (["--nodes", "absent.csv"], "absent.csv: there is no such file"),
         (TUESDAY[2:], 'node "e" is not in'),
         ([*MONDAY, "--strategy", "ergn"], "did you mean 'ergnn'"),
-        ([*MONDAY, "--set", "widht=5"], "did you mean 'width'"),
+        ([*MONDAY, "--strategy", "analytic", "--set", "widht=5"], "did you mean 'width'"),
         ([*MONDAY, "--backbone", "gcn"], "takes no backbone"),
         ([*MONDAY, "--strategy", "bare", "--set", "lr=1e38", "--epochs", 5], "task 1"),
     ],
