@@ -12,9 +12,6 @@ from cgl_ext.data.annotations import Masks, as_masks, as_tasks, as_times, one_ea
 from cgl_ext.data.limits import check_shape
 from cgl_ext.features.validation import Matrix, as_matrix, as_tensor
 
-type Features = Matrix
-as_features = as_matrix
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:

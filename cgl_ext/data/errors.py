@@ -1,5 +1,6 @@
 """One message, naming the file, for whatever is wrong with it."""
 
+import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ class FileError(InputError):
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path | str) -> Iterator[None]:
     """Put `path` before the message of any `InputError` or archive fault raised inside."""
     try:
         yield
@@ -23,14 +24,14 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except (FileNotFoundError, IsADirectoryError) as error:
         raise FileError(f"{error.filename or path}: there is no such file") from None
-    except (EOFError, zlib.error, zipfile.BadZipFile, BadGzipFile) as error:
+    except (EOFError, zlib.error, zipfile.BadZipFile, BadGzipFile, lzma.LZMAError) as error:
         raise FileError(f"{path}: the file is cut short or damaged ({error})") from None
     except ValueError as error:
         raise FileError(f"{path}: {str(error).strip()}") from None
 
 
 @contextmanager
-def parsing(path: Path) -> Iterator[None]:
+def parsing(path: Path | str) -> Iterator[None]:
     """`reading` around a library's parser, whose `ValueError` also means that the file is bad."""
     with reading(path):
         try:

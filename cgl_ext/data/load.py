@@ -121,7 +121,7 @@ def _read(path: Path, options: FileOptions | None) -> Dataset:
     if path.is_dir():
         found = _data_files(path)
         if not found:
-            from cgl_ext.data.batch.folder import read_folder
+            from cgl_ext.data.batch.as_dataset import read_folder
 
             return read_folder(path, options)
         require(

@@ -1,78 +1,201 @@
-"""Opening a table, and finding the columns that have a meaning of their own."""
+"""Feature columns: fixing the schema from a first batch, and reading tables by that schema."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
-from cgl_ext.data.batch.delimited import DelimitedTable
-from cgl_ext.data.batch.parquet import ParquetTable
-from cgl_ext.data.batch.table import Table, header_key, listed
-from cgl_ext.data.errors import FileError
-from cgl_ext.data.options import FileOptions
+import numpy as np
 
-# The names tried in turn for each role, unless an option gives one.
-_USUAL_NAMES = {
-    "id": ("id", "node_id", "node"),
-    "label": ("label", "target", "class"),
-    "time": ("time",),
-    "source": ("source", "src", "from", "id_1"),
-    "target": ("target", "dst", "to", "id_2"),
-}
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+from cgl_ext._memory import check_fits
+from cgl_ext.data.batch.cells import CellError, Cells, as_text, listed, quoted
+from cgl_ext.data.batch.dates import seconds, to_dates
+from cgl_ext.data.batch.header import header_key, is_named
+from cgl_ext.data.batch.kinds import guess_column, why_left_out
+from cgl_ext.data.batch.known import Context
+from cgl_ext.data.batch.numbers import decimal_mark, to_numbers, to_vectors
+from cgl_ext.data.batch.progress import progress
+from cgl_ext.data.batch.schema import Column, Schema
+from cgl_ext.data.batch.sheet import Sheet
+from cgl_ext.data.batch.values import Change, Values
+from cgl_ext.data.errors import FileError, reading
 
-
-def names_for(role: str, options: FileOptions) -> tuple[str, ...]:
-    """The names that the column for `role` may have, best first."""
-    given = getattr(options, role)
-    return _USUAL_NAMES[role] if given is None else (given,)
+type Part = tuple[Sheet, list[int]]  # a table, and those of its columns that may be features
 
 
-def header_with(*needed: Sequence[str]) -> Callable[[list[str]], bool]:
-    """A test for a row that holds one name from each of `needed`."""
-    keys = [{header_key(name) for name in names} for names in needed]
-    return lambda cells: all(not some.isdisjoint(map(header_key, cells)) for some in keys)
+def read_columns(parts: Sequence[Part], context: Context) -> Values:
+    """The rows of all `parts`, none of which is empty. A first batch fixes the schema."""
+    if context.schema is None:
+        context.schema = _first_schema(parts, context)
+    found = [_matched(part, context, whole=True) for part in parts]
+    return Values.concat(
+        [_read(sheet, given, context) for (sheet, _), given in zip(parts, found, strict=True)]
+    )
 
 
-def open_table(path: Path, options: FileOptions, is_header: Callable[[list[str]], bool]) -> Table:
-    """Read a file's header; its name decides the format."""
-    if path.suffix.lower() in _WORKBOOKS:
-        raise FileError(f'{path}: workbooks are not read; save the sheet as "CSV UTF-8"')
-    if path.suffix.lower() in (".parquet", ".pq"):
-        return ParquetTable(path)
-    return DelimitedTable(path, options, is_header)
+def read_change(part: Part, nodes: np.ndarray, context: Context) -> Change | None:
+    """The feature columns that a table has, as new values for `nodes`; None if it has none."""
+    given = _matched(part, context, whole=False)
+    if not given:
+        return None
+    values, schema = _read(part[0], given, context), context.schema
+    assert schema is not None
+    slots = [slot for at in given for slot in range(schema.starts[at], schema.starts[at + 1])]
+    return Change(nodes, np.array(slots, int), Values(values.numbers[:, slots], values.texts))
 
 
-def open_with(path: Path, options: FileOptions, *roles: str) -> tuple[Table, list[int]]:
-    """Open a table that must have a column for each of `roles`, and find those columns."""
-    table = open_table(path, options, header_with(*(names_for(role, options) for role in roles)))
-    columns = [needed_column(table, role, names_for(role, options)) for role in roles]
-    if len(set(columns)) < len(columns):
-        raise FileError(f"{path}: {' and '.join(roles)} cannot be the same column")
-    return table, columns
+def places_among(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    """Each name's position among `known` or -1, in another case or spacing if that is clear."""
+    free = {name: at for at, name in enumerate(known)}
+    places = [free.pop(name, -1) for name in names]
+    if -1 in places:
+        counts = Counter(map(header_key, free))
+        clear = {header_key(name): at for name, at in free.items() if counts[header_key(name)] == 1}
+        places = [
+            clear.pop(header_key(name), -1) if at < 0 else at
+            for name, at in zip(names, places, strict=True)
+        ]
+    return np.array(places, np.int64)
 
 
-def needed_column(table: Table, role: str, names: Sequence[str]) -> int:
-    """The column with one of `names`, or an error that shows the header."""
-    column = table.find(names)
-    if column is None:
+def allow_new(where: str, names: list[str], context: Context) -> None:
+    """Refuse features that the first batch lacked, unless an option says to leave them out."""
+    if names and not context.options.drop_new_features:
         raise FileError(
-            f'{table.path}: there is no column "{names[0]}" among {listed(table.names)}; '
-            f"name it so in the header, or give its name with --{role}-column"
+            f"{where}: the feature {listed(names)} is not in earlier batches, and the model "
+            "cannot take new ones; remove it, or leave it out with --drop-new-features"
         )
-    return column
+    if names:
+        context.notes.append(f"{where}: left out the new feature {listed(names)}")
 
 
-def note_unused(table: Table, columns: Sequence[int], notes: list[str]) -> None:
-    """Tell the user about columns that were read past."""
-    if columns:
-        names = listed([table.names[column] for column in columns])
-        notes.append(f"{table.path}: the column {names} is not used")
+def _names(part: Part) -> list[str]:
+    sheet, columns = part
+    names = [sheet.names[column] for column in columns]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise FileError(f"{sheet.name}: the header has the column {listed(repeated)} twice")
+    return names
 
 
-def other_columns(table: Table, taken: Sequence[int | None], options: FileOptions) -> list[int]:
-    """The named columns that have no role and are not to be ignored."""
-    left_out = {
-        *taken,
-        *(table.find([name]) for name in options.ignore),
-        table.find(["Unnamed: 0"]),
+def _first_schema(parts: Sequence[Part], context: Context) -> Schema:
+    names, sheet, options = _names(parts[0]), parts[0][0], context.options
+    for name in options.categories:
+        if sheet.find([name]) is None:
+            raise FileError(f"{sheet.name}: there is no column {quoted(name)} for --category")
+    cells: list[list[Cells]] = [[] for _ in names]
+    for part in parts:
+        for column, at in zip(part[1], places_among(_names(part), names), strict=True):
+            if at >= 0:
+                cells[at].append(part[0].columns[column])
+    columns, left_out = [], []
+    for name, found in zip(names, cells, strict=True):
+        column = _kind(name, found, context)
+        is_wanted = is_named(name, (*options.keep, *options.categories))
+        if not is_wanted and (why := why_left_out(column, found)):
+            left_out.append((name, why))
+            context.notes.append(
+                f"{sheet.name}: the column {quoted(name)} is left out, as {why}; "
+                f"a new state would use it with --keep {quoted(name)}"
+            )
+        else:
+            columns.append(column)
+    hashes = any(column.is_text or column.kind == "empty" for column in columns)
+    return Schema(tuple(columns), tuple(left_out), hashes)
+
+
+def _kind(name: str, cells: list[Cells], context: Context) -> Column:
+    if is_named(name, context.options.categories):
+        return Column(name, "category", 0)
+    return guess_column(name, cells)
+
+
+def _matched(part: Part, context: Context, whole: bool) -> dict[int, int]:
+    """The table's column for each of the schema's that it has. Names and kinds may be settled."""
+    (sheet, columns), names, options = part, _names(part), context.options
+    schema = context.schema or Schema()
+    if not schema.named and names and {*names}.isdisjoint(schema.names) and whole:
+        schema = _named_in_order(schema, sheet, names, context)
+    left_out = [name for name, _ in schema.left_out]
+    places = places_among(names, [*schema.names, *left_out])
+    new = [name for name, at in zip(names, places, strict=True) if at < 0]
+    given = {
+        int(at): c for at, c in zip(places, columns, strict=True) if 0 <= at < len(schema.names)
     }
-    return [column for column, name in enumerate(table.names) if name and column not in left_out]
+    if whole and not sheet.may_lack_columns:
+        absent = (name for at, name in enumerate(schema.names) if at not in given)
+        if missing := [name for name in absent if not is_named(name, options.ignore)]:
+            raise FileError(
+                f"{sheet.name}: the feature column {listed(missing)} of earlier batches is missing"
+                + (f"; the file has {listed(new)} instead" if new else "; add it, even if empty")
+            )
+    allow_new(sheet.name, new, context)
+    if late := [name for name in left_out if is_named(name, options.keep)]:
+        raise FileError(
+            f"{sheet.name}: the first batch left out the column {listed(late)}, so --keep needs "
+            "a new state"
+        )
+    settled = list(schema.columns)
+    for at, column in given.items():
+        if settled[at].kind == "empty":
+            found = _kind(settled[at].name, [sheet.columns[column]], context)
+            settled[at] = found._replace(kind="text" if found.width > 1 else found.kind, width=1)
+        elif not settled[at].is_text and is_named(settled[at].name, options.categories):
+            raise FileError(
+                f"{sheet.name}: the first batch made {quoted(settled[at].name)} a column of "
+                f"{settled[at].kind}s, so --category needs a new state"
+            )
+    context.schema = replace(schema, columns=tuple(settled))
+    return given
+
+
+def _named_in_order(schema: Schema, sheet: Sheet, names: list[str], context: Context) -> Schema:
+    if len(names) != len(schema.columns):
+        raise FileError(
+            f"{sheet.name}: there are {len(names):,} feature columns, but earlier batches had "
+            f"{len(schema.columns):,}"
+        )
+    context.notes.append(
+        f"{sheet.name}: the earlier features have no names, so these are matched to them in order"
+    )
+    return Schema.of_numbers(names)
+
+
+def _read(sheet: Sheet, given: dict[int, int], context: Context) -> Values:
+    """A table's values in the schema's layout, with gaps in the columns that are not `given`."""
+    schema, options = context.schema, context.options
+    assert schema is not None
+    if sheet.shortest and (lacking := [c for c in given.values() if c >= sheet.shortest[0]]):
+        raise FileError(
+            f"{sheet.shortest[1]}: the row ends before the column "
+            f"{quoted(sheet.names[min(lacking)])}; if the file is not cut off, give the row a "
+            "cell for every column, even an empty one"
+        )
+    with reading(sheet.name):
+        check_fits(16 * len(sheet) * schema.numeric_width, "its numbers")
+    units = {
+        c: schema.columns[at].form for at, c in given.items() if schema.columns[at].kind == "number"
+    }
+    mark = decimal_mark(sheet, units, options.decimal)
+    numbers, texts = np.full((schema.numeric_width, len(sheet)), np.nan), {}
+    with progress(f"Converting {sheet.name}", len(given)) as advance:
+        for at, source in given.items():
+            column, cells, start = schema.columns[at], sheet.columns[source], schema.starts[at]
+            try:
+                if column.is_text:
+                    texts[column.name] = as_text(cells)
+                elif column.kind == "number":
+                    numbers[start] = to_numbers(cells, mark, column.form)
+                elif column.kind == "date":
+                    numbers[start] = seconds(
+                        to_dates(cells, options.date_order, column.form or None)
+                    )
+                elif column.kind == "vector":
+                    numbers[start : start + column.width] = to_vectors(cells, column.width).T
+            except CellError as error:
+                name = quoted(sheet.names[source])
+                first = "" if context.known.num_nodes else f"read it with --category {name}, "
+                raise FileError(
+                    f"{sheet.where(error.row)}: the column {name} {error}; correct it, {first}"
+                    f"or leave the column out with --ignore {name}"
+                ) from None
+            advance(1)
+    return Values(np.ascontiguousarray(numbers.T), texts)

@@ -1,160 +1,290 @@
-"""CSV and TSV files, plain or gzipped, as programs and spreadsheets write them."""
+"""Text files with commas, tabs, semicolons, bars or spaces between their cells."""
 
-import codecs
 import csv
-import gzip
-import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
-from typing import IO, Any
+from statistics import mode
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
 
-from cgl_ext._errors import InputError
-from cgl_ext.data.batch.spelling import proven_decimal_mark
-from cgl_ext.data.batch.table import Table
-from cgl_ext.data.errors import FileError, reading
-from cgl_ext.data.options import FileOptions
+from cgl_ext._spreadsheet import unescaped
+from cgl_ext.data.batch.cells import TEXT, Cells, as_text, flags, holds, matching
+from cgl_ext.data.batch.header import COMMENT_SIGNS, HEADER_WITHIN_LINES, Layout, Start, is_named
+from cgl_ext.data.batch.known import Context
+from cgl_ext.data.batch.progress import progress
+from cgl_ext.data.batch.sheet import Sheet, without_escapes
+from cgl_ext.data.batch.sources import Content
+from cgl_ext.data.errors import FileError
 
 _SEPARATORS = ",\t;|"
-_HEADER_WITHIN_LINES = 50
-_SAMPLED_CELLS = 20_000
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_LINE_END = r"\r\n?|\n"
+_BLOCK_BYTES = 2**20
 
 
-class DelimitedTable(Table):
-    """The header is the first line that `is_header` accepts; lines above it are a title.
+@dataclass(frozen=True)
+class _Head:
+    """A file's first rows under one separator. Row i starts after `lines[i]` lines."""
 
-    The separator is the one that splits that line. Without such a line `has_header` is False,
-    and `names` are the cells of the first line.
+    separator: str
+    rows: list[list[str]]
+    lines: list[int]
+    start: Start | None
+
+
+def read_delimited(content: Content, layout: Layout, context: Context) -> Sheet:
+    """Read all cells as text. Without a start that fits `layout`, the first row is the header."""
+    data = content.utf8(context.options.encoding, context.notes)
+    head = _find_head(_first_lines(data), layout)
+    start = head.start or Start(next((at for at, row in enumerate(head.rows) if any(row)), 0), True)
+    first = start.row + start.has_header
+    names = [*layout.roles]
+    if start.has_header:
+        names = [unescaped(" ".join(cell.split())) for cell in head.rows[start.row]]
+    if head.start is None:
+        return Sheet(content.name, names, [], lambda row: content.name)
+    if head.separator == " ":
+        data = _single_spaced(data)
+    named = max(at for at, name in enumerate(names) if name) + 1
+    width = max(named, mode([len(row) for row in head.rows[first:] if any(row)] or [0]))
+    names = (names + [""] * width)[:width]
+
+    skipped = head.lines[first]
+    lines = _first_lines(data)
+    parser = _Parser(content.name, head.separator, width, skipped)
+    block = max(_BLOCK_BYTES, 16 * max(map(len, lines), default=0))
+    columns = parser.parse(data, sum(map(len, lines[:skipped])), block)
+    roles = {} if start.has_header else {role: at for at, role in enumerate(layout.roles)}
+    sheet = Sheet(content.name, names, columns, parser.where, roles, head.separator)
+
+    uneven = {row: cells for row, cells in parser.uneven.items() if any(cells)}
+    if layout.holds == "edges":
+        uneven = {row: cells for row, cells in uneven.items() if not _is_comment(cells)}
+    if start.has_header or layout.holds != "edges":  # A bare edge list may have weights and more.
+        _refuse_unnamed_cells(sheet, uneven, layout.holds == "edges")
+    sheet = replace(sheet, shortest=_shortest(sheet, uneven, named, data.endswith((b"\n", b"\r"))))
+    for column, name in enumerate(names if parser.has_quotes else ()):
+        if not is_named(name, context.options.keep):
+            _refuse_swallowed_rows(sheet, column)
+    if b"'" in data:
+        sheet = replace(sheet, columns=[*map(without_escapes, columns)])
+    return sheet.tidied()
+
+
+def _first_lines(data: bytes) -> list[bytes]:
+    return [line[0] for line in islice(_LINE.finditer(data), HEADER_WITHIN_LINES + 10)]
+
+
+def _single_spaced(data: bytes) -> bytes:
+    """Lines whose cells are lined up by runs of blanks, with one space between cells."""
+    uneven = any(run in data for run in (b"\t", b"  ", b"\n ", b" \n", b" \r"))
+    if not uneven and not data.startswith(b" "):
+        return data
+    return b"\n".join(b" ".join(line.split()) for line in data.splitlines()) + b"\n"
+
+
+def _split(lines: list[str], separator: str) -> Iterator[tuple[list[str], int]]:
+    """Each row's trimmed cells, and how many lines have been read after it."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield [cell.strip() for cell in cells], reader.line_num
+    except csv.Error:  # A cell is too long for a header, as a whole line can be.
+        yield [], len(lines)
+
+
+def _find_head(lines: list[bytes], layout: Layout) -> _Head:
+    """The separator under which the table starts first. Spaces count only if no other does."""
+    texts = [line.decode() for line in lines]
+
+    def under(separator: str, texts: list[str]) -> _Head:
+        rows, ends = zip(*_split(texts, separator), strict=True)
+        return _Head(separator, [*rows], [0, *ends], layout.find_start([*rows]))
+
+    heads = [under(separator, texts) for separator in _SEPARATORS]
+    if found := [(head.lines[head.start.row], head) for head in heads if head.start]:
+        line = min(line for line, _ in found)
+        return max((head for at, head in found if at == line), key=_width_at_start)
+    spaced = under(" ", [" ".join(text.split()) for text in texts])
+    if spaced.start and not spaced.start.has_header:
+        return spaced
+    if spaced.start:
+        # NumPy writes "# " before a header. A sentence is no header unless the rows fit it.
+        header = spaced.rows[spaced.start.row]
+        header[:] = header[1:] if header[0] in COMMENT_SIGNS else header
+        below = next((row for row in spaced.rows[spaced.start.row + 1 :] if any(row)), header)
+        if len(below) == len(header) and not {*_SEPARATORS} & {*"".join(header)}:
+            return spaced
+    widest = max(heads, key=_width_at_start)
+    if layout.is_data and len(layout.roles) == _width_at_start(widest) == 1:
+        return replace(widest, start=Start(0, has_header=False))  # a list of unknown ids
+    return widest
+
+
+def _width_at_start(head: _Head) -> int:
+    return len(head.rows[head.start.row] if head.start else next(filter(any, head.rows), []))
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith(COMMENT_SIGNS)
+
+
+class _Parser:
+    """Parses the lines below the header into `width` columns, with a row for each empty line too.
+
+    pyarrow hands over the rows that have more or fewer cells. They are kept whole in `uneven`,
+    and cut or padded in the columns.
     """
 
-    def __init__(
-        self, path: Path, options: FileOptions, is_header: Callable[[list[str]], bool]
-    ) -> None:
-        self.path, self._decimal = path, options.decimal
-        self._encoding = options.encoding or "utf-8"
-        self._header_lines = 0
-        with self._open() as file:
-            lines = list(islice(file, _HEADER_WITHIN_LINES))
-            splits = [(separator, list(_records(lines, separator))) for separator in _SEPARATORS]
-        rows = [(line, cells, separator) for separator, found in splits for line, cells in found]
-        if not rows:
-            raise FileError(f"{path}: the file is empty; it needs at least a header")
-        headers = [row for row in rows if is_header(row[1])]
-        line, cells, self._separator = min(headers or rows, key=lambda row: (row[0], -len(row[1])))
-        self.has_header = bool(headers)
-        self._header_lines = line + "".join(cells).count("\n") if headers else 0
-        self.names = [" ".join(cell.split()) for cell in cells]
-        # Semicolons are the separator where the comma is the decimal mark: 1.234 may be 1234.
-        self._doubtful_marks = ",." if self._separator == ";" else ","
+    def __init__(self, name: str, separator: str, width: int, lines_above: int) -> None:
+        self._name, self._separator, self._width, self._above = name, separator, width, lines_above
+        self._multiline: list[Cells] = []
+        self.uneven: dict[int, list[str]] = {}
+        self.has_quotes = False
 
-    def load(self, numbers: Collection[int]) -> None:
-        with self._open() as file:
-            rows = islice(self._rows(file), _SAMPLED_CELLS // len(self.names) + 1)
-            sample = [cells for _, cells in rows]
-        numbers = set(numbers)
-        sampled = (cell for cells in sample for at, cell in enumerate(cells) if at in numbers)
-        self._decimal = self._decimal or proven_decimal_mark(sampled)
-        # One spare column shows a row with too many cells, which pandas does not always report.
-        self._width = max(map(len, [self.names, *sample])) + 1
-        self._numbers = numbers
-        self._frame = self._read(numbers)
-        self.rows = len(self._frame)
-        names = self.names + [""] * (self._width - len(self.names))
-        # An unnamed first column is the row number that pandas and R write.
-        for column in (at for at, name in enumerate(names) if at and not name):
-            filled = self._frame[column].notna().to_numpy()
-            if filled.any():
-                raise FileError(
-                    f"{self.where(int(filled.argmax()))}: cell {column + 1} has no column in the "
-                    f"header; a cell that holds {self._separator!r} needs quotes around it"
-                )
+    def parse(self, data: bytes, offset: int, block: int) -> list[Cells]:
+        self.has_quotes = data.find(b'"', offset) >= 0
+        # The empty line at the end becomes a row of its own, unless an open quote swallows it.
+        ending = b"\n\n" if self.has_quotes or offset == len(data) else b""
+        columns = self._with_uneven(self._even_rows(pa.py_buffer(data + ending)[offset:], block))
+        if not self.has_quotes:
+            return columns
+        self._multiline = [cells for cells in columns if holds(cells, "\r\n")]
+        if any(cells[-1].is_valid for cells in columns) or len(columns[0]) - 1 in self.uneven:
+            raise FileError(f"{self.where(len(columns[0]) - 1)}: a quote is never closed")
+        if f'{self._separator} "'.encode() in data:
+            columns = [*map(_unquoted_after_spaces, columns)]
+        return [cells[:-1] for cells in columns]
 
     def where(self, row: int) -> str:
-        with self._open() as file:
-            for line, _ in islice(self._rows(file), row, None):
-                return f"{self.path}, line {self._header_lines + line}"
-        return str(self.path)
+        breaks = (pc.count_substring_regex(cells[:row], _LINE_END) for cells in self._multiline)
+        line = self._above + row + 1 + sum(pc.sum(count).as_py() or 0 for count in breaks)
+        return f"{self._name}, line {line}"
 
-    def _cells(self, columns: list[int]) -> np.ndarray:
-        as_text = self._numbers.isdisjoint(columns)
-        frame = self._frame if as_text else self._read(self._numbers.difference(columns))
-        return frame[columns].to_numpy(object)
-
-    def _spelled(self, columns: list[int]) -> list[int]:
-        spelled = super()._spelled(columns)
-        if self._decimal is None and (spelled or "." in self._doubtful_marks):
-            # The sample left the decimal mark open, so every cell with a point has a say.
-            whole = {at for at, dtype in enumerate(self._frame.dtypes) if dtype.kind in "biu"}
-            return [column for column in columns if column not in whole]
-        return spelled
-
-    def _read(self, numbers: Collection[int]) -> pd.DataFrame:
+    def _even_rows(self, body: pa.Buffer, block: int) -> list[Cells]:
+        names = [*map(str, range(self._width))]
+        batches = []
         try:
-            with self._open() as file, warnings.catch_warnings():
-                warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-                frame = pd.read_csv(
-                    file,
-                    sep=self._separator,
-                    header=None,
-                    names=range(self._width),
-                    index_col=False,
-                    dtype={at: object for at in range(self._width) if at not in numbers},
-                    decimal=self._decimal or ".",
-                    keep_default_na=False,
-                    na_values=[""],
-                    skipinitialspace=True,
-                )
-        except FileError as error:
-            if "EOF inside string" in str(error):
-                with self._open() as file:
-                    last = sum(1 for _ in self._rows(file)) - 1
-                raise FileError(f"{self.where(last)}: a quote is never closed") from None
-            with self._open() as file:
-                longest = max(map(len, _split(file, self._separator)), default=0)
-            if longest <= self._width:
-                raise
-            self._width = longest + 1
-            return self._read(numbers)
-        suspects = frame[frame[0].isna()]
-        empty = suspects.index[suspects.isna().all(axis=1)]
-        return frame.drop(empty) if len(empty) else frame
+            with (
+                progress(f"Parsing {self._name}", body.size) as advance,
+                arrow_csv.open_csv(
+                    pa.BufferReader(body),
+                    # With threads, pyarrow would not know the numbers of the uneven rows.
+                    arrow_csv.ReadOptions(use_threads=False, column_names=names, block_size=block),
+                    arrow_csv.ParseOptions(
+                        delimiter=self._separator,
+                        newlines_in_values=self.has_quotes,
+                        ignore_empty_lines=False,
+                        invalid_row_handler=self._set_aside,
+                    ),
+                    arrow_csv.ConvertOptions(
+                        column_types=dict.fromkeys(names, TEXT),
+                        null_values=[""],
+                        strings_can_be_null=True,
+                        check_utf8=False,
+                    ),
+                ) as reader,
+            ):
+                for batch in reader:
+                    batches.append(batch)
+                    advance(block)
+        except pa.ArrowInvalid:  # Any text fits the columns, so a row has outgrown its block.
+            where = self.where(sum(map(len, batches)) + len(self.uneven))
+            raise FileError(
+                f"{where} or below: a row is longer than {block / 1e6:.0f} MB; "
+                "is a quote never closed?"
+            ) from None
+        table = pa.Table.from_batches(batches, reader.schema)
+        return [column.combine_chunks() for column in table.columns]
 
-    def _rows(self, file: IO[str]) -> Iterator[tuple[int, list[str]]]:
-        return _records(file, self._separator)
+    def _set_aside(self, row: arrow_csv.InvalidRow) -> str:
+        cells, _ = next(_split([row.text], self._separator))
+        self.uneven[row.number - 1] = cells or [row.text]
+        return "skip"
 
-    @contextmanager
-    def _open(self) -> Iterator[IO[str]]:
-        """The text after the header."""
-        opener = gzip.open if self.path.suffix.lower() == ".gz" else open
-        encoding = "utf-8-sig" if codecs.lookup(self._encoding).name == "utf-8" else self._encoding
-        with reading(self.path):
-            try:
-                with opener(self.path, "rt", encoding=encoding) as file:
-                    for _ in range(self._header_lines):
-                        file.readline()
-                    yield file
-            except UnicodeError:
-                raise InputError(
-                    f'this is not {self._encoding} text; save it as "CSV UTF-8", or give '
-                    "--encoding (cp1252 for Excel's plain CSV, utf-16 for its Unicode text)"
-                ) from None
-            except csv.Error as error:
-                raise InputError(f"{error}; is a closing quote missing?") from None
-
-
-def _split(lines: Iterable[str], separator: str) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    def _with_uneven(self, columns: list[Cells]) -> list[Cells]:
+        if not self.uneven:
+            return columns
+        is_uneven = np.zeros(len(columns[0]) + len(self.uneven), bool)
+        is_uneven[[*self.uneven]] = True
+        order = np.argsort(is_uneven, kind="stable").argsort()
+        added = (
+            pa.array(
+                [row[at] or None if at < len(row) else None for row in self.uneven.values()], TEXT
+            )
+            for at in range(self._width)
+        )
+        return [pa.concat_arrays(parts).take(order) for parts in zip(columns, added, strict=True)]
 
 
-def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not empty, each with the number of its first line."""
-    reader = _split(lines, separator)
-    line = 1
-    for cells in reader:
-        if "".join(cells).strip(" \t"):
-            yield line, cells
-        line = reader.line_num + 1
+def _unquoted_after_spaces(cells: Cells) -> Cells:
+    """pyarrow takes a quote for text if a space stands between it and the separator."""
+    quoted = matching(cells, r'^ +".*" *$')
+    if not quoted.any():
+        return cells
+    inner = pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1")
+    return as_text(pc.if_else(quoted, pc.replace_substring(inner, '""', '"'), cells))
+
+
+def _refuse_unnamed_cells(sheet: Sheet, uneven: dict[int, list[str]], comments: bool) -> None:
+    width = len(sheet.names)
+    found = [(row, width) for row, cells in uneven.items() if any(cells[width:])]
+    # An unnamed first column is the row number that pandas and R write.
+    for column in (at for at, name in enumerate(sheet.names) if at and not name):
+        filled = flags(as_text(sheet.columns[column]).is_valid())
+        if comments and filled.any():
+            filled = filled & ~matching(sheet.columns[0], "^[#%]")
+        found += [(int(row), column) for row in np.flatnonzero(filled)[:1]]
+    if found:
+        row, column = min(found)
+        raise FileError(
+            f"{sheet.where(row)}: cell {column + 1} has no column in the header; "
+            f"a cell that holds {sheet.separator!r} needs quotes around it"
+        )
+
+
+def _shortest(
+    sheet: Sheet, uneven: dict[int, list[str]], named: int, last_line_ends: bool
+) -> tuple[int, str] | None:
+    """See `Sheet.shortest`. Refuses a file that stops within its last row."""
+    short = {row: len(cells) for row, cells in uneven.items() if len(cells) < named}
+    last, cells = len(sheet) - 1, sheet.columns[named - 1]
+    if not last_line_ends and last in short:
+        raise FileError(
+            f"{sheet.where(last)}: the row has only {short[last]} of {named} cells and no line "
+            "end, so the file seems to be cut off; export it again, or complete the row"
+        )
+    # So does one that stops after a separator, in a column that has no other gap.
+    is_only_gap = last >= 10 and cells.null_count == 1 and not cells[last].is_valid
+    if not last_line_ends and is_only_gap and sheet.columns[0][last].is_valid:
+        short[last] = named - 1
+    row = min(short, key=short.__getitem__, default=None)
+    return None if row is None else (short[row], sheet.where(row))
+
+
+def _refuse_swallowed_rows(sheet: Sheet, column: int) -> None:
+    """Two stray quotes in a column make one cell of the rows between them."""
+    cells = sheet.columns[column]
+    if not holds(cells, "\r\n") or len(sheet.names) == 1:
+        return
+    separator = f"\\x{ord(sheet.separator or ','):02x}"
+    cell = f"[^{separator}\\r\\n]*"
+
+    def more(count: int) -> str:
+        return f"(?:{separator}{cell}){{{min(count, 200)}{',' * (count > 200)}}}"
+
+    after, whole = more(len(sheet.names) - 1 - column), more(len(sheet.names) - 1)
+    rows = f"^{cell}{after}[\\r\\n]+(?:{cell}{whole}[\\r\\n]+)*{cell}{more(column)}$"
+    spans = matching(cells, r"[\r\n]")
+    # Where other cells have line breaks too, as addresses do, such a likeness is chance.
+    if matching(cells.filter(spans), rows).all():
+        name = sheet.names[column]
+        raise FileError(
+            f'{sheet.where(int(spans.argmax()))}: the cell in the column "{name}" spans several '
+            f'lines that look like rows; remove the stray quote, or give --keep "{name}"'
+        )

@@ -1,169 +1,206 @@
-"""A batch's features from columns, an array or a long table, in the known order of columns."""
+"""Features in files of their own: arrays, long tables, wide tables and JSON lists."""
 
-import re
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import scipy.sparse as sp
 
-from cgl_ext._errors import InputError
+from cgl_ext._errors import InputError, require
 from cgl_ext.data.arrays import read_npy, read_sparse
-from cgl_ext.data.batch.columns import (
-    header_with,
-    names_for,
-    needed_column,
-    note_unused,
-    open_table,
-    other_columns,
-)
-from cgl_ext.data.batch.known import Known, text_index
-from cgl_ext.data.batch.rows import first_conflict, positions_of, refuse_repeats
-from cgl_ext.data.batch.table import Table, Text, listed, quoted
-from cgl_ext.data.dataset import Features, as_features
+from cgl_ext.data.batch.cells import distinct, listed, quoted, refuse_cells, respelled
+from cgl_ext.data.batch.columns import Part, allow_new, places_among, read_columns
+from cgl_ext.data.batch.header import USUAL_NAMES, Layout, names_for
+from cgl_ext.data.batch.ids import Ids
+from cgl_ext.data.batch.json_lists import read_json
+from cgl_ext.data.batch.known import Context, first_conflict, positions_among, refuse_repeats
+from cgl_ext.data.batch.matrix_market import read_matrix
+from cgl_ext.data.batch.numbers import LARGEST, decimal_mark, to_numbers
+from cgl_ext.data.batch.opening import open_sheet
+from cgl_ext.data.batch.schema import Schema
+from cgl_ext.data.batch.sheet import Sheet, joined_where
+from cgl_ext.data.batch.sources import Source, read_content, suffix_of
+from cgl_ext.data.batch.values import Values
 from cgl_ext.data.errors import FileError, reading
-from cgl_ext.data.options import FileOptions
-
-_WHOLE_NUMBER = re.compile(r"^(\d+)[.,]0+$")
-Named = tuple[Features, tuple[str, ...]]
+from cgl_ext.data.limits import check_shape
 
 
-@dataclass(frozen=True)
-class FeatureReader:
-    """Reads the features of the new nodes `ids` into the columns `known`, if there are any yet."""
+@dataclass(frozen=True, eq=False)
+class Array:
+    """A matrix whose rows are nodes in their order."""
 
-    ids: np.ndarray
-    known: tuple[str, ...] | None
-    options: FileOptions
-    notes: list[str]
+    name: str
+    matrix: Any
 
-    def from_columns(self, table: Table, columns: list[int]) -> Named:
-        """Features from the given columns of a loaded table, in the order of its rows."""
-        names = tuple(table.names[column] for column in columns)
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise FileError(f"{table.path}: the header has the column {listed(repeated)} twice")
-        if self.known is None and not names:
-            raise FileError(f"{table.path}: there are no feature columns; add some, or --features")
-        if self.known is not None:
-            places = _places(names, self.known)
-            if missing := np.setdiff1d(np.arange(len(self.known)), places).tolist():
-                extra = [names[at] for at in np.flatnonzero(places < 0)]
-                raise FileError(
-                    f"{table.path}: the feature column {listed([self.known[at] for at in missing])}"
-                    " of earlier batches is missing"
-                    + (f"; the file has {listed(extra)} instead" if extra else "")
-                )
-            self._allow_new(str(table.path), [names[at] for at in np.flatnonzero(places < 0)])
-            columns = [columns[at] for at in places.argsort() if places[at] >= 0]
-        return as_features(table.numbers(columns)), self.known or names
 
-    def from_file(self, path: Path) -> Named:
-        """Features from `.npy`, a SciPy `.npz`, a long table or a table with a row a node."""
-        if path.suffix.lower() in (".npy", ".npz"):
-            return self._from_array(path)
-        id_names = (*names_for("id", self.options), *names_for("id", FileOptions()))
-        table = open_table(path, self.options, header_with(id_names))
-        id_column = needed_column(table, "id", id_names)
-        columns = other_columns(table, [id_column], self.options)
-        feature = table.find(["feature", "feature_id"])
-        rest, value = [column for column in columns if column != feature], table.find(["value"])
-        if feature is not None and (len(rest) <= 1 or value in rest):
-            values = [column for column in rest if column == value] or rest
-            note_unused(table, [column for column in rest if column not in values], self.notes)
-            return self._from_long(table, id_column, feature, values)
-        # The label must never become a feature.
-        roles = [table.find(names_for(role, self.options)) for role in ("label", "time")]
-        note_unused(table, [column for column in columns if column in roles], self.notes)
-        columns = [column for column in columns if column not in roles]
-        table.load(columns)
-        ids = table.text(id_column)
-        refuse_repeats(ids)
-        rows = self._rows(ids)
-        if len(rows) < len(self.ids):
-            raise FileError(f"{path}: there is no row for {listed(np.delete(self.ids, rows))}")
-        x, names = self.from_columns(table, columns)
-        return x[rows.argsort()], names
+@dataclass(frozen=True, eq=False)
+class Long:
+    """A table with a row for each entry that is not 0. Without values, every entry is 1."""
 
-    def _from_array(self, path: Path) -> Named:
-        matrix: Any = read_npy(path) if path.suffix.lower() == ".npy" else read_sparse(path)
-        with reading(path):
-            if matrix.shape[:1] != (len(self.ids),):
-                raise InputError(
-                    f"the shape is {list(matrix.shape)}; expected a row for each of the "
-                    f"{len(self.ids):,} nodes, in the order of their file"
-                )
-            x = as_features(matrix[:, None] if matrix.ndim == 1 else matrix)
-            if x.shape[1] == 0:
-                raise InputError("there are no feature columns")
-            if self.known is not None and x.shape[1] != len(self.known):
-                raise InputError(
-                    f"there are {x.shape[1]:,} feature columns, but earlier batches had "
-                    f"{len(self.known):,}"
-                )
-        return x, self.known or _numbered(x.shape[1])
+    sheet: Sheet
+    feature: int
+    value: int | None
 
-    def _from_long(self, table: Table, id_column: int, column: int, value: list[int]) -> Named:
-        """One row for each entry that is not 0. Without a column of values, every entry is 1."""
-        table.load(value)
-        rows = self._rows(table.text(id_column))
-        feature = table.text(column).rewritten(lambda name: _WHOLE_NUMBER.sub(r"\1", name))
-        values = table.numbers(value)[:, 0] if value else np.ones(table.rows, np.float32)
-        names = self.known or _first_names(feature.values)
-        if not names:
-            raise FileError(f"{table.path}: there are no features")
-        places = _places(tuple(feature.values), names)
-        if (places < 0).any():
-            where = table.where(feature.first_row(int(places.argmin())))
-            self._allow_new(where, feature.values[places < 0].tolist())
-        kept, conflict = first_conflict(rows * len(places) + feature.codes, values)
-        if conflict:
-            earlier, row = conflict
+
+type FeatureFile = Array | Long | Part
+
+
+def open_features(source: Source, ids: Ids, context: Context) -> FeatureFile:
+    """Read a file for the nodes `ids`, and tell which of the three layouts it has."""
+    if isinstance(source, pd.DataFrame):
+        content = source
+    elif suffix_of(source) in (".npy", ".npz"):
+        read = read_npy if suffix_of(source) == ".npy" else read_sparse
+        return Array(str(source), read(Path(source).expanduser()))
+    elif (content := read_content(source)).suffix == ".mtx":
+        return Array(content.name, read_matrix(content))
+    options = context.options
+    if not isinstance(content, pd.DataFrame) and content.suffix == ".json":
+        sheet = read_json(content, ids, context)
+    else:
+        layout = Layout("features", {"id": (*names_for("id", options), *USUAL_NAMES["id"])})
+        sheet = open_sheet(content, layout, context)
+    feature, value = sheet.find(["feature", "feature_id"]), sheet.find(["value"])
+    rest = sheet.others(options.ignore, [feature])
+    if feature is not None and (len(rest) <= 1 or value in rest):
+        value = value if value in rest else next(iter(rest), None)
+        context.notes += sheet.unused([column for column in rest if column != value])
+        return Long(sheet, feature, value)
+    # The label must never become a feature.
+    roles = [sheet.find(names_for(role, options)) for role in ("label", "time")]
+    context.notes += sheet.unused([column for column in rest if column in roles])
+    return sheet, sheet.others(options.ignore, roles)
+
+
+def read_features(files: Sequence[FeatureFile], ids: Ids, context: Context) -> Values:
+    """The features of the nodes `ids`, from files of one layout."""
+    arrays = [file for file in files if isinstance(file, Array)]
+    long = [file for file in files if isinstance(file, Long)]
+    wide = [file for file in files if isinstance(file, tuple)]
+    require(
+        len(files) in (len(arrays), len(long), len(wide)),
+        "the files of features must be all arrays, all long tables or all wide tables",
+    )
+    if wide:
+        return _from_wide(wide, ids, context)
+    name = arrays[0].name if arrays else long[0].sheet.name
+    for column in context.schema.columns if context.schema else ():
+        if column.is_text or (long and column.kind != "number"):
             raise FileError(
-                f"{table.where(row)}: feature {quoted(feature.cells[row])} of node "
-                f"{quoted(self.ids[rows[row]])} has another value at {table.where(earlier)}"
+                f"{name}: earlier batches have the {column.kind} column {quoted(column.name)}, "
+                "which this file cannot hold; give a table with a column for each feature"
             )
-        columns = places[feature.codes]
-        kept = kept[(columns[kept] >= 0) & (values[kept] != 0)]
-        x = sp.coo_array((values[kept], (rows[kept], columns[kept])), (len(self.ids), len(names)))
-        with reading(table.path):
-            return as_features(x), names
+    return _from_arrays(arrays, len(ids), context) if arrays else _from_long(long, ids, context)
 
-    def _rows(self, ids: Text) -> np.ndarray:
-        return positions_of(ids, Known.of(self.ids), "among this batch's nodes")
 
-    def _allow_new(self, where: str, names: list[str]) -> None:
-        if names and not self.options.drop_new_features:
-            raise FileError(
-                f"{where}: the feature {listed(names)} is not in earlier batches, and the model "
-                "cannot take new ones; remove it, or leave it out with --drop-new-features"
+def _rows(sheet: Sheet, ids: Ids) -> np.ndarray:
+    return positions_among(ids, sheet, "among this batch's nodes")
+
+
+def _from_wide(parts: list[Part], ids: Ids, context: Context) -> Values:
+    sheets = [sheet for sheet, _ in parts]
+    rows = np.concatenate([_rows(sheet, ids) for sheet in sheets])
+    refuse_repeats(Ids(ids.texts.take(rows)), joined_where(sheets))
+    if len(rows) < len(ids):
+        lacking = np.delete(ids.texts.to_numpy(zero_copy_only=False), rows)
+        raise FileError(f"{sheets[0].name}: there is no row for {listed(lacking)}")
+    return read_columns([part for part in parts if len(part[0])], context).take(rows.argsort())
+
+
+def _from_arrays(arrays: list[Array], nodes: int, context: Context) -> Values:
+    parts = []
+    for array in arrays:
+        x = array.matrix[:, None] if array.matrix.ndim == 1 else array.matrix
+        with reading(array.name):
+            require(x.dtype.kind in "biuf", f"the features must be numbers, not {x.dtype}")
+            require(x.ndim == 2, f"the shape is {list(x.shape)}; expected [nodes, features]")
+            check_shape(*x.shape)
+            if context.schema is None:
+                context.schema = Schema.of_numbers(map(str, range(x.shape[1])))
+            require(
+                x.shape[1] == context.schema.numeric_width,
+                f"there are {x.shape[1]:,} feature columns, but earlier batches had "
+                f"{context.schema.numeric_width:,}",
             )
-        if names:
-            self.notes.append(f"{where}: left out the new feature {listed(names)}")
+            parts.append(context.schema.values_of(x))
+            _refuse_infinite(parts[-1].numbers)
+    values = Values.concat(parts)
+    if len(values) != nodes:
+        raise FileError(
+            f"{' and '.join(array.name for array in arrays)}: the shape is "
+            f"{list(values.numbers.shape)}; expected a row for each of the {nodes:,} nodes, in the "
+            "order of their file"
+        )
+    return values
 
 
-def _places(names: tuple[str, ...], known: tuple[str, ...]) -> np.ndarray:
-    """Each name's position among `known` or -1, in another letter case if that is clear."""
-    places = text_index(list(known)).get_indexer(text_index(list(names)))
-    if (places < 0).any():
-        free = np.setdiff1d(np.arange(len(known)), places)
-        folded = pd.Series(free, text_index([known[at].casefold() for at in free]))
-        unique = folded[~folded.index.duplicated(keep=False)].to_dict()
-        for at in np.flatnonzero(places < 0):
-            places[at] = unique.pop(names[at].casefold(), -1)
-    return places
+def _refuse_infinite(x: Any) -> None:
+    entries = x.data if sp.issparse(x) else x
+    if (
+        entries.size
+        and max(np.fmax.reduce(entries, None), -np.fmin.reduce(entries, None)) > LARGEST
+    ):
+        row, column = (at[0] for at in (abs(x) > LARGEST).nonzero())
+        raise InputError(f"row {row}, column {column} (from 0) is {x[row, column]}: too large")
 
 
-def _numbered(count: int) -> tuple[str, ...]:
-    return tuple(map(str, range(count)))
+def _from_long(tables: list[Long], ids: Ids, context: Context) -> Values:
+    where = joined_where([table.sheet for table in tables])
+    rows = np.concatenate([_rows(table.sheet, ids) for table in tables])
+    values = np.concatenate([_entries(table, context) for table in tables])
+    cells = [_feature_names(table) for table in tables]
+    codes, found = distinct(pa.concat_arrays(cells))
+    used = found.to_pylist()
+    for row in np.flatnonzero((codes < 0) & (values != 0))[:1]:
+        raise FileError(f"{where(row)}: the feature is empty")
+    if context.schema is None:
+        context.schema = Schema.of_numbers(_first_names(used))
+    shape = len(ids), context.schema.numeric_width
+    with reading(tables[0].sheet.name):
+        check_shape(*shape)
+    places = places_among(used, context.schema.names)
+    if len(new := np.flatnonzero(places < 0)):
+        allow_new(where(int((codes == new[0]).argmax())), [used[at] for at in new], context)
+    kept, conflict = first_conflict(rows * (len(used) + 1) + codes, values)
+    if conflict:
+        earlier, row = conflict
+        raise FileError(
+            f"{where(row)}: feature {quoted(used[codes[row]])} of node {quoted(ids[rows[row]])} "
+            f"has another value at {where(earlier)}"
+        )
+    columns = np.append(places, -1)[codes]
+    kept = kept[(columns[kept] >= 0) & (values[kept] != 0)]
+    narrow = values.astype(np.float32)
+    values = narrow if (narrow == values).all() else values
+    return Values(sp.csr_array((values[kept], (rows[kept], columns[kept])), shape))
 
 
-def _first_names(used: np.ndarray) -> tuple[str, ...]:
+def _feature_names(table: Long) -> pa.Array:
+    codes, names = distinct(table.sheet.columns[table.feature])
+    return respelled(names).take(pa.array(codes, mask=codes < 0))
+
+
+def _entries(table: Long, context: Context) -> np.ndarray:
+    sheet, column = table.sheet, table.value
+    if column is None:
+        return np.ones(len(sheet))
+    mark = decimal_mark(sheet, {column: ""}, context.options.decimal)
+    with sheet.located(f"the column {quoted(sheet.names[column])} "):
+        values = to_numbers(sheet.columns[column], mark)
+        refuse_cells(sheet.columns[column], np.isnan(values), "holds {}, but needs a number")
+    return values
+
+
+def _first_names(used: list[str]) -> list[str]:
     """The columns of a first long table. Numbers that lie close together are column numbers."""
-    if len(used) and all(name.isdecimal() and name == str(int(name)) for name in used):
+    if used and all(
+        name.isdecimal() and len(name) < 19 and name == str(int(name)) for name in used
+    ):
         count = max(map(int, used)) + 1
         if count <= 10 * len(used) + 1000:
-            return _numbered(count)
-    return tuple(sorted(used))
+            return [*map(str, range(count))]
+    return sorted(used)

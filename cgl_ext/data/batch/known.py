@@ -1,48 +1,113 @@
-"""What a batch's reader must know of the batches before it."""
+"""What a reader must know of the batches before it, and what it carries from file to file."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+
+from cgl_ext.data.batch.cells import TEXT, Where, quoted
+from cgl_ext.data.batch.ids import Ids
+from cgl_ext.data.batch.schema import Schema
+from cgl_ext.data.batch.sheet import Sheet
+from cgl_ext.data.errors import FileError
+from cgl_ext.data.options import FileOptions
 
 
 @dataclass(frozen=True)
 class Known:
-    """The nodes and feature columns so far.
+    """The nodes, feature columns and classes so far.
 
     Attributes:
-        num_nodes: How many nodes there are; a batch's nodes take the next positions.
-        locate: Maps an object array of ids to int64 positions, -1 for an unknown id. It is asked
-            only about a batch's own ids.
-        feature_names: The feature columns in order, or None before the first node.
+        ids: The nodes' ids by position. A batch's nodes take the next positions.
+        schema: The feature columns, or None before the first node.
+        classes: The names of the classes.
     """
 
-    num_nodes: int
-    locate: Callable[[np.ndarray], np.ndarray]
-    feature_names: tuple[str, ...] | None
+    ids: Ids
+    schema: Schema | None
+    classes: tuple[str, ...]
 
     @classmethod
-    def of(cls, ids: Iterable[str] = (), feature_names: Iterable[str] | None = None) -> Known:
-        """Build one from all ids so far, in order of arrival."""
-        index = text_index(ids if isinstance(ids, np.ndarray) else list(ids))
-        names = None if feature_names is None else tuple(feature_names)
-        return cls(len(index), lambda asked: index.get_indexer(text_index(asked)), names)
+    def of(
+        cls,
+        ids: Iterable[str | None] | pa.Array = (),
+        schema: Schema | Iterable[str] | None = None,
+        classes: Iterable[str] = (),
+    ) -> Known:
+        """Build one from all ids in order of arrival, with None for a removed node.
 
-    def followed_by(self, ids: np.ndarray) -> Known:
-        """What is known once the nodes `ids` have come too."""
-        new = Known.of(ids)
+        Names in place of a schema stand for columns of numbers.
+        """
+        if not isinstance(ids, pa.Array):
+            ids = pa.array(ids if isinstance(ids, np.ndarray | list) else list(ids), TEXT)
+        if schema is not None and not isinstance(schema, Schema):
+            schema = Schema.of_numbers(schema)
+        return cls(Ids(ids.cast(TEXT)), schema, tuple(classes))
 
-        def locate(asked: np.ndarray) -> np.ndarray:
-            positions = new.locate(asked)
-            old = positions < 0
-            positions += self.num_nodes
-            positions[old] = self.locate(asked[old])
-            return positions
+    @property
+    def num_nodes(self) -> int:
+        return len(self.ids)
 
-        return Known(self.num_nodes + len(ids), locate, self.feature_names)
+    def has(self, texts: list[str]) -> np.ndarray:
+        """Which of some cells name a node."""
+        return self.ids.locate(Ids(pa.array(texts, TEXT))) >= 0
 
 
-def text_index(texts: np.ndarray | list[str]) -> pd.Index:
-    """A hash index over Python strings, without the copy that pandas' own string type makes."""
-    return pd.Index(texts, dtype=object, copy=False)
+@dataclass
+class Context:
+    """One call of a reader.
+
+    Attributes:
+        known: Comes to include the batch's own nodes and schema, as they are read.
+        options: Column names and spellings.
+        looked: Where a message says that an unknown node was sought.
+        notes: What the user should be told.
+    """
+
+    known: Known
+    options: FileOptions
+    looked: str = "in any batch so far"
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def schema(self) -> Schema | None:
+        return self.known.schema
+
+    @schema.setter
+    def schema(self, schema: Schema) -> None:
+        self.known = replace(self.known, schema=schema)
+
+    def positions(self, sheet: Sheet) -> np.ndarray:
+        """The position of the node that each row names."""
+        return positions_among(self.known.ids, sheet, self.looked)
+
+
+def positions_among(nodes: Ids, sheet: Sheet, looked: str) -> np.ndarray:
+    """The position among `nodes` of each row's id. An id that is not there is refused."""
+    ids = sheet.ids()
+    positions = nodes.locate(ids)
+    for row in np.flatnonzero(positions < 0)[:1].tolist():
+        raise FileError(f"{sheet.where(row)}: node {quoted(ids[row])} is not {looked}")
+    return positions
+
+
+def refuse_repeats(ids: Ids, where: Where) -> None:
+    """Raise at the first row that repeats an id."""
+    if repeat := ids.first_repeat():
+        earlier, row = repeat
+        raise FileError(
+            f"{where(row)}: the id {quoted(ids[row])} is repeated from {where(earlier)}"
+        )
+
+
+def first_conflict(
+    keys: np.ndarray, values: np.ndarray
+) -> tuple[np.ndarray, tuple[int, int] | None]:
+    """The first row of each key, in order, and two rows that give one key two values, if any."""
+    if (keys[1:] > keys[:-1]).all() or np.diff(np.sort(keys)).all():
+        return np.arange(len(keys)), None
+    _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    differs = np.flatnonzero(values != values[firsts[inverse]])
+    conflict = (int(firsts[inverse[differs[0]]]), int(differs[0])) if len(differs) else None
+    return np.sort(firsts), conflict

@@ -1,34 +1,31 @@
 """One batch of a user's files, checked against the batches before it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from cgl_ext._errors import require
-from cgl_ext.data.batch.columns import (
-    header_with,
-    names_for,
-    needed_column,
-    note_unused,
-    open_table,
-    open_with,
-    other_columns,
-)
-from cgl_ext.data.batch.delimited import DelimitedTable
-from cgl_ext.data.batch.features import FeatureReader
-from cgl_ext.data.batch.known import Known
-from cgl_ext.data.batch.rows import first_conflict, positions_of, refuse_repeats, refuse_total
-from cgl_ext.data.batch.table import Table, Text, header_key, listed, quoted
-from cgl_ext.data.dataset import Features
-from cgl_ext.data.errors import FileError, reading
-from cgl_ext.data.limits import check_shape
-from cgl_ext.data.options import FileOptions, PathLike
-
-_LOOKS_UNKNOWN = ("-1", "?", "-", "NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "None")
+from cgl_ext.data.batch.cells import Where, as_text, flags
+from cgl_ext.data.batch.columns import read_columns
+from cgl_ext.data.batch.edges import locate_edges, open_edges
+from cgl_ext.data.batch.features import FeatureFile, open_features, read_features
+from cgl_ext.data.batch.graphs import GraphTables, read_graph
+from cgl_ext.data.batch.ids import Ids
+from cgl_ext.data.batch.known import Context, Known
+from cgl_ext.data.batch.label_copies import refuse_label_copies
+from cgl_ext.data.batch.labels import Given, label_tables, merge_labels
+from cgl_ext.data.batch.nodes import NodeTable, describe, new_ids, open_nodes, refuse_absent_ignored
+from cgl_ext.data.batch.schema import Schema
+from cgl_ext.data.batch.sheet import Sheet
+from cgl_ext.data.batch.sources import Sources, each, short_names
+from cgl_ext.data.batch.values import Values
+from cgl_ext.data.options import FileOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,187 +33,150 @@ class Batch:
     """What one batch of files adds. Positions count all nodes so far, in order of arrival.
 
     Attributes:
-        ids: The new nodes' ids, an object array of strings in the file's order.
-        x: Their features in the order of `feature_names`; None without new nodes.
-        feature_names: The columns from now on; None while no node has come.
+        ids: The new nodes' ids, an object array of strings in the files' order.
+        values: Their raw features; None without new nodes.
+        schema: The feature columns from now on; None while no node has come.
         edge_index: The new edges as int64 positions, `[2, edges]`.
         label_nodes: The int64 positions of the nodes that this batch labels, each once.
-        labels: Their labels, an object array of strings.
+        labels: Their classes' names, an object array of strings.
         where_label: Gives the file and line of `labels[i]`.
-        read_times: Gives the new nodes' times, or None. Only this call looks at that column.
+        directed: What a graph file says of its edges; None for tables.
+        files: A short name for each source.
         notes: What the user should be told, such as a column that was not used.
     """
 
     ids: np.ndarray
-    x: Features | None
-    feature_names: tuple[str, ...] | None
+    values: Values | None
+    schema: Schema | None
     edge_index: Tensor
     label_nodes: np.ndarray
     labels: np.ndarray
-    where_label: Callable[[int], str]
-    read_times: Callable[[], np.ndarray | None]
+    where_label: Where
+    directed: bool | None
+    files: list[str]
     notes: list[str]
 
+    @property
+    def feature_names(self) -> tuple[str, ...] | None:
+        return None if self.schema is None else self.schema.names
 
-@dataclass
-class _Nodes:
-    feature_names: tuple[str, ...] | None
-    ids: np.ndarray = field(default_factory=lambda: np.empty(0, object))
-    x: Features | None = None
-    labels: Text | None = None
-    read_times: Callable[[], np.ndarray | None] = lambda: None
+    @cached_property
+    def x(self) -> Tensor | sp.csr_array | None:
+        """The new nodes' encoded features, with NaN for a gap: see `Schema.matrix`."""
+        if self.schema is None or self.values is None:
+            return None
+        x = self.schema.matrix(self.values)
+        return torch.from_numpy(x) if isinstance(x, np.ndarray) else x
 
 
 def read_batch(
     *,
-    nodes: PathLike | None = None,
-    edges: PathLike | None = None,
-    features: PathLike | None = None,
-    labels: PathLike | None = None,
+    nodes: Sources = None,
+    edges: Sources = None,
+    features: Sources = None,
+    labels: Sources = None,
+    graph: Any = None,
     known: Known | None = None,
     options: FileOptions | None = None,
 ) -> Batch:
-    """Read a batch; any file may be left out. A fault is a `ValueError` with its file and line.
+    """Read a batch. A fault is an `InputError` with its file and line.
+
+    Each table is a path or a DataFrame, or a list of those, and any may be left out.
 
     Args:
         nodes: The new nodes: ids, and optionally labels, times and feature columns.
         edges: Pairs of ids, of new or earlier nodes.
         features: The new nodes' features, if `nodes` does not hold them.
         labels: Ids with labels, of new or earlier nodes.
+        graph: Nodes and edges together: a NetworkX graph, or the path of a graph or an edge list.
+            Beside `nodes`, only its edges are used.
         known: The batches so far; none by default.
         options: Column names and spellings.
     """
-    known, options = known or Known.of(), options or FileOptions()
-    require(features is None or nodes is not None, f"{features}: features need a file of nodes")
-    notes: list[str] = []
-    new, looked = _Nodes(known.feature_names), "in an earlier batch"
-    if nodes is not None:
-        new = _read_nodes(Path(nodes), Path(features) if features else None, known, options, notes)
-        looked = f"in {nodes}" + (f" or {looked}" if known.num_nodes else "")
-    everyone = known.followed_by(new.ids)
+    context = Context(known or Known.of(), options or FileOptions())
+    return read_tables(nodes, edges, features, labels, graph, context)[0]
 
-    ends = np.empty((2, 0), np.int64)
-    if edges is not None:
-        table, columns = open_with(Path(edges), options, "source", "target")
-        table.load(())
-        ends = np.stack([positions_of(table.text(column), everyone, looked) for column in columns])
-        note_unused(table, other_columns(table, columns, options), notes)
 
-    given = [(known.num_nodes + np.arange(len(new.ids)), new.labels)] if new.labels else []
-    if labels is not None:
-        table, (id_column, label_column) = open_with(Path(labels), options, "id", "label")
-        table.load(())
-        positions = positions_of(table.text(id_column), everyone, looked)
-        given.append((positions, table.text(label_column, may_be_empty=True)))
-    if not given and len(new.ids) and not known.num_nodes:
-        notes.append(f'{nodes}: there is no column "label"; --label-column names another')
-    return Batch(
-        new.ids,
-        new.x,
-        new.feature_names,
+def read_tables(
+    nodes: Sources,
+    edges: Sources,
+    features: Sources,
+    labels: Sources,
+    graph: Any,
+    context: Context,
+    aside: Sequence[str] = (),
+) -> tuple[Batch, list[NodeTable], list[Sheet]]:
+    """The batch, with its tables of nodes and edges. Columns named in `aside` are no features."""
+    before, feature_sources = context.known, each(features, "features")
+    tables = [describe(sheet, context, aside) for sheet in open_nodes(nodes, context)]
+    given: list[Given] = []
+    files: list[FeatureFile] = []
+    whole = None if graph is None else read_graph(graph, context)
+    if whole and tables:
+        context.notes += whole.nodes.unused(whole.nodes.others(context.options.ignore))
+    elif whole:
+        tables = [_new_in_graph(whole, context, given)]
+        files = [whole.features] if whole.features and not feature_sources else []
+    require(bool(tables) or not feature_sources, "features need a file of nodes")
+    sought = [f"in {' or '.join(table.sheet.name for table in tables)}"] * bool(tables)
+    context.looked = " or ".join(
+        sought + ["in an earlier batch"] * (before.num_nodes > 0 or not tables)
+    )
+
+    ids = new_ids(tables, context)
+    if len(ids):
+        files += [open_features(source, ids, context) for source in feature_sources]
+    values = _values(tables, files, ids, context) if len(ids) else None
+    context.known = replace(context.known, ids=Ids.concat([before.ids, ids]))
+    sheets = [open_edges(source, context) for source in each(edges, "edges")]
+    ends, sheets = locate_edges([whole.edges, *sheets] if whole else sheets, context)
+
+    start = before.num_nodes
+    for table in tables:
+        if table.label is not None:
+            given.append((table.sheet, table.label, start + np.arange(len(table.sheet))))
+        start += len(table.sheet)
+    given += label_tables(labels, context)
+    if not given and len(ids) and not before.num_nodes:
+        name = tables[0].sheet.name
+        context.notes.append(f'{name}: there is no column "label"; --label-column names another')
+    merged = merge_labels(given, context)
+    if values is not None and all(isinstance(file, tuple) for file in files):
+        refuse_label_copies(tables[0].sheet.name, values, merged, context)
+    batch = Batch(
+        ids.texts.to_numpy(zero_copy_only=False),
+        values,
+        context.schema,
         torch.from_numpy(ends),
-        *_merge_labels(given, notes),
-        new.read_times,
-        notes,
+        merged.nodes,
+        merged.names,
+        merged.where,
+        whole.directed if whole else None,
+        short_names(graph, nodes, edges, features, labels),
+        context.notes,
     )
+    return batch, tables, sheets
 
 
-def read_ids(
-    path: PathLike, known: Known, options: FileOptions | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Read a table's id column, or a bare list of one id a line: the ids and their positions."""
-    options = options or FileOptions()
-    names = names_for("id", options)
-    has_name = header_with(names)
-
-    def is_header(cells: list[str]) -> bool:
-        # In a bare list, a node may itself be called "id" or "node".
-        return has_name(cells) and (len(cells) > 1 or known.locate(np.array(cells, object))[0] < 0)
-
-    table = open_table(Path(path), options, is_header)
-    bare = isinstance(table, DelimitedTable) and not table.has_header and not any(table.names[1:])
-    column = 0 if bare else needed_column(table, "id", names)
-    table.load(())
-    ids = table.text(column)
-    return ids.cells, positions_of(ids, known, "in any batch so far")
+def _new_in_graph(graph: GraphTables, context: Context, given: list[Given]) -> NodeTable:
+    """A graph must list the earlier nodes that its edges reach. They may bring a label only."""
+    table = describe(graph.nodes, context)
+    positions = context.known.ids.find(table.sheet.ids())
+    old = (positions >= 0) & (graph.features is None)
+    for column in table.features if old.any() else ():
+        old &= flags(as_text(table.sheet.columns[column]).is_null())
+    if table.label is not None:
+        given.append((table.sheet.filter(old), table.label, positions[old]))
+    return replace(table, sheet=table.sheet.filter(~old))
 
 
-def _read_nodes(
-    path: Path, features: Path | None, known: Known, options: FileOptions, notes: list[str]
-) -> _Nodes:
-    table, (id_column,) = open_with(path, options, "id")
-    first = known.feature_names is None
-    # A column that was a feature stays one, even if it has a usual name of the label.
-    taken = (*options.ignore, *(() if features else known.feature_names or ()))
-    label, time = (
-        _optional_column(table, role, options, taken, first) for role in ("label", "time")
-    )
-    if label is not None and options.label is None and header_key(table.names[label]) != "label":
-        notes.append(f'{path}: the labels are taken from the column "{table.names[label]}"')
-    if (
-        first
-        and not features
-        and (absent := [n for n in options.ignore if table.find([n]) is None])
-    ):
-        raise FileError(f"{path}: there is no column {listed(absent)} to ignore")
-    columns = other_columns(table, [id_column, label, time], options)
-    table.load(() if features else columns)
-    if not table.rows:
-        return _Nodes(known.feature_names)
-
-    ids = table.text(id_column)
-    refuse_repeats(ids)
-    repeated = known.locate(ids.values) >= 0
-    hint = "this batch was learned before" if repeated.all() else "a later label goes in --labels"
-    ids.refuse(repeated, f"node {{}} came in an earlier batch; {hint}")
-    with reading(path):
-        check_shape(known.num_nodes + table.rows)
-    reader = FeatureReader(ids.values, known.feature_names, options, notes)
-    x, names = reader.from_file(features) if features else reader.from_columns(table, columns)
-    if features:
-        note_unused(table, columns, notes)
-    else:
-        refuse_total(ids, x)
-    return _Nodes(
-        names,
-        ids.values,
-        x,
-        None if label is None else table.text(label, may_be_empty=True),
-        lambda: None if time is None else table.times(time),
-    )
-
-
-def _optional_column(
-    table: Table, role: str, options: FileOptions, taken: tuple[str, ...], first: bool
-) -> int | None:
-    """The column for `role` outside `taken`. One that an option names must be in a first batch."""
-    names = names_for(role, options)
-    if first and getattr(options, role) is not None:
-        return needed_column(table, role, names)
-    folded = {name.casefold() for name in taken}
-    return table.find(name for name in names if name.casefold() not in folded)
-
-
-def _merge_labels(
-    given: list[tuple[np.ndarray, Text]], notes: list[str]
-) -> tuple[np.ndarray, np.ndarray, Callable[[int], str]]:
-    """Each labelled node once, its label, and where that label stands."""
-    nodes = np.concatenate([np.empty(0, np.int64), *(positions for positions, _ in given)])
-    labels = np.concatenate([np.empty(0, object), *(text.cells for _, text in given)])
-
-    def where(row: int) -> str:
-        first, last = given[0][1], given[-1][1]
-        return first.where(row) if row < len(first.codes) else last.where(row - len(first.codes))
-
-    rows = np.flatnonzero(labels != "")
-    kept, conflict = first_conflict(nodes[rows], labels[rows])
-    if conflict:
-        earlier, row = rows[list(conflict)]
-        raise FileError(
-            f"{where(row)}: the label {quoted(labels[row])} differs from "
-            f"{quoted(labels[earlier])}, which the same node has at {where(earlier)}"
-        )
-    if odd := sorted({value for _, text in given for value in text.values} & {*_LOOKS_UNKNOWN}):
-        notes.append(f"the label {listed(odd)} is a class; leave a label empty if it is unknown")
-    rows = rows[kept]
-    return nodes[rows], labels[rows], lambda index: where(rows[index])
+def _values(
+    tables: list[NodeTable], files: list[FeatureFile], ids: Ids, context: Context
+) -> Values:
+    if files:
+        for table in tables:
+            context.notes += table.sheet.unused(table.features)
+        return read_features(files, ids, context)
+    if context.schema is None:
+        refuse_absent_ignored(tables[0].sheet, context)
+    return read_columns([table.part for table in tables if len(table.sheet)], context)

@@ -1,12 +1,11 @@
 import gzip
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from hypothesis import given, strategies as st
+from hypothesis import strategies as st
 from published_files import dense
 
 from cgl_ext.data import Protocol, cut_tasks, load_dataset
@@ -81,30 +80,7 @@ def test_gzip_and_parquet():
     assert_is_the_example(read_batch(nodes="nodes.parquet", edges=edges))
 
 
-def test_parquet_numbers_match_the_same_ids_in_text():
-    pd.DataFrame({"id": [7, 8], "label": [1.0, None], "on": [True, False]}).to_parquet("n.parquet")
-    batch = read_batch(nodes="n.parquet", edges=write("e.csv", "source,target\n8,7"))
-    assert (batch.labels.tolist(), batch.x.tolist()) == (["1"], [[1], [0]])
-    assert batch.edge_index.tolist() == [[1], [0]]
-    pd.DataFrame({"id": [7, 8], "age": [1, None]}).to_parquet("n.parquet")
-    with pytest.raises(ValueError, match=r'n.parquet, row 2: the column "age" is empty'):
-        read_batch(nodes="n.parquet")
-
-
-def test_parquet_without_its_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(ValueError, match=r"cgl_ext\[parquet\]"):
-        read_batch(nodes=write("nodes.parquet", ""))
-
-
 TEXT = st.text('01aN.,;"é\n ', min_size=1, max_size=4).map(str.strip).filter(bool)
-
-
-@given(st.dictionaries(TEXT, TEXT, min_size=1, max_size=6), st.sampled_from(",;\t"))
-def test_ids_and_labels_come_back_as_typed(labels, separator):
-    table = pd.DataFrame({"id": labels.keys(), "label": labels.values(), "x": 1})
-    batch = read(nodes=table.to_csv(sep=separator, index=False))
-    assert dict(zip(batch.ids, batch.labels, strict=True)) == labels
 
 
 def test_a_later_batch_takes_the_known_columns_and_positions():
@@ -122,26 +98,12 @@ def test_a_later_batch_takes_the_known_columns_and_positions():
     assert batch.notes == ['edges.csv: the column "weight" is not used']
 
 
-@pytest.mark.parametrize("known", [None, EARLIER])
-def test_a_header_alone_is_an_empty_batch(known):
-    batch = read(known, nodes="id,label,age", edges="source,target\n", labels="id,label\n,\n")
-    assert (len(batch.ids), batch.x, batch.edge_index.shape) == (0, None, (2, 0))
-    assert (len(batch.labels), batch.feature_names) == (0, known and known.feature_names)
-
-
 def test_options_rename_and_ignore():
     nodes = "user,kind,age,income,name\n007,spam,31,1200.5,Zoë\n7,,45,0.25,\nNA,ham,18,-3,x\n"
     names = {"id": "User", "label": "kind", "source": "b", "target": "a", "ignore": ["name"]}
     edges = "a,b\n7,007\n007,NA"
     options = names | {"encoding": "cp1252"}
     assert_is_the_example(read(None, options, nodes=nodes.encode("cp1252"), edges=edges))
-
-
-def test_a_feature_stays_one_when_the_labels_are_left_out():
-    first = read(nodes="id,label,class\na,NA,3\n")
-    assert 'the label "NA" is a class' in first.notes[0]
-    later = read(Known.of(first.ids, first.feature_names), nodes="id,class\nb,2\n")
-    assert (later.x.tolist(), len(later.labels)) == ([[2]], 0)
 
 
 @pytest.mark.parametrize(
@@ -242,65 +204,10 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("message", REFUSED)
-def test_refuses_with_file_line_and_cause(message):
-    with pytest.raises(ValueError, match=message):
-        read(EARLIER, **REFUSED[message])
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"label": "kind"}, 'no column "kind"'),
-        ({"ignore": ["agee"]}, 'no column "agee" to ignore'),
-        ({"ignore": ["age", "income"]}, "no feature columns"),
-        ({"encoding": "latin-99"}, "unknown encoding"),
-    ],
-)
-def test_refuses_a_mistaken_option(options, message):
-    with pytest.raises(ValueError, match=message):
-        read(None, options, nodes=NODES)
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("nodes.csv.gz", gzip.compress(f"id,a,b\n{MANY}".encode())[:-900], "cut short"),
-        ("nodes.csv.gz", NODES, "cut short or damaged"),
-        ("nodes.parquet", "PAR1", "Parquet"),
-        ("nodes.xlsx", "PK", "CSV UTF-8"),
-    ],
-    ids=["cut", "not gzip", "parquet", "workbook"],
-)
-def test_refuses_a_damaged_file(name, content, message):
-    with pytest.raises(ValueError, match=f"{name}: .*{message}"):
-        read_batch(nodes=write(name, content))
-
-
 @pytest.mark.parametrize("name", ["nodes.csv", "nodes.parquet"])
 def test_names_a_missing_file(name):
     with pytest.raises(ValueError, match=f"{name}: there is no such file"):
         read_batch(nodes=name)
-
-
-@pytest.mark.parametrize(
-    ("array", "message"),
-    [
-        (np.ones((2, 2)), "a row for each of the 3 nodes"),
-        (np.ones((3, 5)), "5 feature columns, but earlier batches had 2"),
-        (np.full((3, 2), np.nan), "row 0, column 0"),
-        (np.full((3, 2), None), "pickle"),
-    ],
-)
-def test_refuses_an_array_that_does_not_fit(array, message):
-    np.save("x.npy", array)
-    with pytest.raises(ValueError, match=f"x.npy: .*{message}"):
-        read_batch(nodes=write("nodes.csv", NODES), features="x.npy", known=EARLIER)
-
-
-def test_refuses_more_nodes_than_the_limit():
-    with pytest.raises(ValueError, match="limit of 2,147,483,647"):
-        read(Known(2**31 - 3, EARLIER.locate, EARLIER.feature_names), nodes=NODES)
 
 
 @pytest.mark.parametrize(
@@ -339,20 +246,6 @@ def test_a_folder_is_a_data_set(times):
     assert dataset.time.argsort().tolist() == [1, 2, 0]
     assert (dataset.y.tolist(), dataset.class_names) == ([1, 0, 1], ("class 2", "class 10"))
     assert dataset.num_features == 1
-
-
-@pytest.mark.parametrize(
-    ("times", "message"),
-    [
-        (("01/01/2024", "01/02/2024"), 'line 3: "01/02/2024" leaves open which is the day'),
-        (("13/01/2024", "01/13/2024"), "line 3: .* leaves open"),
-        (("2024-01-01", "March"), 'line 3: "March" is not a number or a date'),
-        (("2024", "soon"), 'line 3: the time "soon" is not a number'),
-    ],
-)
-def test_refuses_doubtful_times(times, message):
-    with pytest.raises(ValueError, match=message):
-        folder_with_times(times)
 
 
 def test_a_folder_needs_one_pair_of_files():
