@@ -5,6 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
@@ -14,10 +17,11 @@ import cgl_ext as cgl
 from cgl_ext import _C
 
 PACKAGE = Path(cgl.__file__).parent
-LAYERS = ["graph", "ops", "nn", "strategies", "learner", "experiment", "cli"]
-MAY_IMPORT = {layer: {*LAYERS[: i + 1]} for i, layer in enumerate(LAYERS)}
-MAY_IMPORT |= {layer: MAY_IMPORT[layer] | {"data"} for layer in LAYERS[-3:]}
-MAY_IMPORT |= {"data": {"data", "graph"}, "reference": {"reference", "ops", "graph"}}
+# A package may import those before it, and the private modules at the top, which import none.
+LAYERS = [
+    *("graph", "features", "ops", "reference", "nn", "pyg", "strategies"),
+    *("state", "learner", "data", "tabular", "experiment", "cli"),
+]
 
 
 def python(code, **variables):
@@ -25,14 +29,56 @@ def python(code, **variables):
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("layer", MAY_IMPORT)
-def test_imports_point_down(layer):
-    imported = set()
-    for path in (PACKAGE / layer).rglob("*.py"):
+@cache
+def imports(package):
+    """The package's modules that each one imports, also in functions or for type checking."""
+    paths = {
+        ".".join(path.relative_to(package.parent).with_suffix("").parts): path
+        for path in package.rglob("*.py")
+    }
+    found = {name.removesuffix(".__init__"): set() for name in paths}
+    for name, path in paths.items():
+        wanted = set()
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("cgl_ext"):
-                imported |= {f"{node.module}.{name.name}".split(".")[1] for name in node.names}
-    assert imported & MAY_IMPORT.keys() <= MAY_IMPORT[layer]
+            if isinstance(node, ast.Import):
+                wanted |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                source = resolve_name(
+                    "." * node.level + (node.module or ""), name.rpartition(".")[0]
+                )
+                # These two are there before the top module has imported anything.
+                names = {alias.name for alias in node.names} - {"_C", "__version__"}
+                wanted |= {f"{source}.{n}" if f"{source}.{n}" in found else source for n in names}
+        found[name.removesuffix(".__init__")] = wanted & found.keys()
+    return found
+
+
+def level(module):
+    top = module.partition(".")[2].partition(".")[0]
+    if top in ("", "__main__"):
+        return len(LAYERS)
+    return -1 if top.startswith("_") else LAYERS.index(top)
+
+
+def test_imports_follow_the_layers():
+    pairs = [(user, used) for user, modules in imports(PACKAGE).items() for used in modules]
+    assert len(pairs) > 100
+    assert [(user, used) for user, used in pairs if level(used) > level(user)] == []
+
+
+def test_no_import_closes_a_circle():
+    TopologicalSorter(imports(PACKAGE)).prepare()  # Its CycleError names the modules.
+
+
+@pytest.mark.parametrize(
+    "line", ["def f(): import toy.a", "if TYPE_CHECKING: from toy.a import A", "from . import a"]
+)
+def test_a_hidden_circle_is_found(tmp_path, line):
+    (tmp_path / "toy").mkdir()
+    for name, code in {"__init__": "", "a": "from toy import b", "b": line}.items():
+        (tmp_path / "toy" / f"{name}.py").write_text(code)
+    with pytest.raises(CycleError):
+        TopologicalSorter(imports(tmp_path / "toy")).prepare()
 
 
 def test_the_stubs_name_every_native_function():
