@@ -10,6 +10,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
+ROOT = Path(__file__).resolve().parent
 OLDEST_NVCC = 12  # The first that compiles C++20.
 DEFAULT_ARCHITECTURES = (80, 90, 100, 120)  # The kernels need at least the first.
 
@@ -74,9 +75,8 @@ def build(folder: Path, options: dict[str, object]) -> None:
 
     def cmake(**cuda: object) -> None:
         defines = [f"-D{key}={value}" for key, value in (options | cuda).items()]
-        source = Path(__file__).resolve().parent
         # A cache from an earlier isolated build names tools that are gone, hence --fresh.
-        run("cmake", "--fresh", "-GNinja", f"-S{source}", f"-B{folder}", *defines)
+        run("cmake", "--fresh", "-GNinja", f"-S{ROOT}", f"-B{folder}", *defines)
         run("cmake", "--build", str(folder))
 
     wanted, reason = switch("CGL_CUDA"), "CGL_CUDA was 0"
@@ -99,7 +99,8 @@ class CMakeBuild(build_ext):
         import pybind11
 
         target = Path(self.get_ext_fullpath(ext.name)).resolve()
-        folder = Path(self.build_temp).resolve()
+        # The folder is the same for every kind of install, so that a compiler cache finds its work.
+        folder = ROOT / "build" / f"cmake-{sys.implementation.cache_tag}"
         options: dict[str, object] = {
             "Python_EXECUTABLE": sys.executable,
             "pybind11_DIR": pybind11.get_cmake_dir(),

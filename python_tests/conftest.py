@@ -37,8 +37,8 @@ def pytest_addoption(parser):
         "--require",
         action="append",
         default=[],
-        choices=["pyg", "ray"],
-        help="fail the tests that need this library where they would be skipped",
+        choices=["pyg", "ray", "gpu"],
+        help="fail the tests that need this where they would be skipped",
     )
 
 
@@ -94,7 +94,7 @@ def real_device(request):
 @pytest.fixture
 def gpu(request):
     if not GPU:
-        pytest.skip("needs a GPU, or its stand-in: set CGL_STAND_IN=1")
+        cannot_run(request, "needs a GPU, or its stand-in: set CGL_STAND_IN=1")
     # Other tests may be far too large for the emulation, so their stand-in uses the CPU's kernels.
     emulate = "device" in request.fixturenames or "emulate" in request.keywords
     with stand_in.stand_in(emulate=emulate) if GPU == ["stand-in"] else nullcontext():

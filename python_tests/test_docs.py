@@ -43,6 +43,11 @@ def test_the_samples_of_a_page_run(page, run):
     run(before_pyg(page))
 
 
+@pytest.mark.parametrize("page", [*filter(before_pyg, PAGES)], ids=attrgetter("name"))
+def test_the_samples_of_a_page_run_where_auto_finds_a_gpu(gpu, page, run):
+    run(before_pyg(page))
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if before_pyg(page) != samples(page)], ids=attrgetter("name")
 )
