@@ -30,7 +30,7 @@ def bench_grow(versus, device, name):
     state, keys = growing._state, normalised_graph(before, known)[0]
 
     def grow():
-        growing._state = state  # unlike rewind, leaves each round the same rows to move
+        growing._state = state  # Unlike rewind, this leaves each round the same rows to move.
         return growing.grow(nodes - known, batch)
 
     def rebuild():

@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from cgl_ext.graph.matrix import Matrix
+
 type _Tensor = Tensor | None
 
 def build_info() -> dict[str, Any]: ...
@@ -35,15 +37,13 @@ def aggregate(
     x: _Tensor,
     gate: _Tensor,
     bias: _Tensor,
-    matrix: Sequence[_Tensor],
+    values: _Tensor,
+    matrix: Matrix,
     mode: int,
     out: _Tensor,
     column_sums: _Tensor,
     workspace: _Tensor,
     /,
-) -> None: ...
-def aggregate_workspace(
-    x: _Tensor, rows: int, entries: int, chunks: int, gated: bool, sums: bool, /
 ) -> int: ...
 def hub_length(like: _Tensor, mean_degree: int, /) -> int: ...
 
@@ -104,6 +104,21 @@ def cross_entropy(
     gradient: _Tensor,
     partials: _Tensor,
     /,
+) -> None: ...
+
+# csrc/edge_list/edge_list.h
+def group_edges(
+    edge_index: _Tensor,
+    by_source: bool,
+    other_ends: int,
+    drop_loops: bool,
+    out: Matrix,
+    last_loop: _Tensor,
+    cursors: _Tensor,
+    /,
+) -> bool: ...
+def edge_products(
+    at_target: _Tensor, at_source: _Tensor, edge_index: _Tensor, self_loops: bool, out: _Tensor, /
 ) -> None: ...
 
 # csrc/grow/grow.h

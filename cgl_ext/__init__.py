@@ -28,7 +28,7 @@ _HOMES = {
     "sweep": "experiment",
     "report": "experiment",
 }
-_PACKAGES = ("data", "experiment", "nn", "reference", "strategies")
+_PACKAGES = ("data", "experiment", "nn", "pyg", "reference", "strategies")
 __all__ = [*_HOMES]
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         data as data,
         experiment as experiment,
         nn as nn,
+        pyg as pyg,
         reference as reference,
         strategies as strategies,
     )

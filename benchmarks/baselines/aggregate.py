@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import torch
 
-MESSAGE_BYTES = 3 << 30  # segment_csr stores a message an edge, so it sits out larger cases
+MESSAGE_BYTES = 3 << 30  # segment_csr stores a message an edge, so it sits out larger cases.
 
 
 class Layer(torch.autograd.Function):
@@ -21,11 +21,6 @@ class Layer(torch.autograd.Function):
     def backward(ctx, grad):
         grad = torch.ops.aten.threshold_backward(grad, *ctx.saved_tensors, 0)
         return ctx.transposed(grad), grad.sum(0), None, None
-
-
-def with_long_indices(matrix):
-    offsets, columns = matrix.crow_indices().long(), matrix.col_indices().long()
-    return torch.sparse_csr_tensor(offsets, columns, matrix.values(), matrix.shape)
 
 
 def csr_product(matrix):
@@ -45,14 +40,17 @@ def segment_csr(matrix):
     )
 
 
-def pyg_layer(matrix, width):
-    """GCNConv as it runs once its normalisation is cached, without its linear map."""
-    from torch_geometric.nn import GCNConv
-
-    conv = GCNConv(width, width, normalize=False, bias=False)
-    conv.lin = torch.nn.Identity()
-    matrix = with_long_indices(matrix)
-    return lambda x, bias: (conv(x, matrix) + bias).relu_()
+def embedding_bag(matrix):
+    offsets, columns, values = matrix.crow_indices(), matrix.col_indices(), matrix.values()
+    # Detached, the table takes the forward-only kernel, which keeps no index for a backward pass.
+    return lambda x: torch.nn.functional.embedding_bag(
+        columns,
+        x.detach(),
+        offsets,
+        mode="sum",
+        per_sample_weights=values,
+        include_last_offset=True,
+    )
 
 
 def peers(matrix, transpose, width):
@@ -62,11 +60,9 @@ def peers(matrix, transpose, width):
         product, transposed = make(matrix), make(transpose)
         return lambda x, bias: Layer.apply(x, bias, product, transposed)
 
-    found = {"torch CSR": layer(csr_product)}
+    found = {"torch CSR": layer(csr_product), "embedding_bag": layer(embedding_bag)}
     if matrix.is_cpu:
         found["sparse.mm(reduce)"] = layer(sparse_mm_reduce)
     if find_spec("torch_scatter") and 4 * width * len(matrix.values()) <= MESSAGE_BYTES:
         found["torch-scatter"] = layer(segment_csr)
-    if find_spec("torch_geometric"):
-        found["PyG"] = pyg_layer(matrix, width)
     return found

@@ -10,13 +10,13 @@ from cgl_ext._native import empty
 
 
 class Adjacency(NamedTuple):
-    """CSR with slack: row i is `columns[start[i] : start[i] + length[i]]`."""
+    """CSR with slack. These are the first fields of `Matrix`, which describes them."""
 
-    start: Tensor  # int64 [rows]
-    length: Tensor  # int32 [rows]
-    columns: Tensor  # int32 pool; what lies between the rows means nothing
-    loops: Tensor | None = None  # int32 [rows], in a Block: a row's first entries are self loops
-    chunks: Tensor | None = None  # int32 [chunks, 3]: row, begin and end of each piece of a hub
+    start: Tensor
+    length: Tensor
+    columns: Tensor
+    loops: Tensor | None = None
+    chunks: Tensor | None = None
 
     @classmethod
     def allocate(cls, length: Tensor) -> Adjacency:

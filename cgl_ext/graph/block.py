@@ -12,6 +12,7 @@ from cgl_ext._native import empty
 from cgl_ext._torch import eager
 from cgl_ext.graph.adjacency import Adjacency, unfilled
 from cgl_ext.graph.checks import node_count
+from cgl_ext.graph.matrix import Matrix
 
 
 @dataclass(eq=False, repr=False)
@@ -29,12 +30,15 @@ class Block:
 
     rows: Tensor
     sources: Tensor
-    incoming: Adjacency  # each row's own position among the sources, then its neighbours'
-    row_degree: Tensor  # int32 [rows], in the whole graph
-    source_degree: Tensor  # int32 [sources]
+    # A row of `incoming` has its own position among the sources, and then its neighbours'.
+    incoming: Adjacency
+    # These are the int32 degrees, in the whole graph, of the rows and of the sources.
+    row_degree: Tensor
+    source_degree: Tensor
     hub_length: int
-    gain: Tensor | None = None  # float64 [rows], if sampled: neighbours / sampled neighbours
-    outgoing: Adjacency | None = None  # the transpose, once it is built
+    # In a sampled block this is each row's neighbours over its sampled neighbours, as float64.
+    gain: Tensor | None = None
+    outgoing: Adjacency | None = None  # This is the transpose, once it is built.
 
     @property
     def device(self) -> torch.device:
@@ -67,6 +71,14 @@ class Block:
             _C.transpose_rows(*self.incoming[:3], *out[:3], loops, cursors)
             self.outgoing = out._replace(loops=loops).with_chunks(self.hub_length)
         return self.outgoing
+
+    def matrix(self, transposed: bool = False) -> Matrix:
+        """Return the adjacency matrix, or its transpose, as the aggregation kernels take it."""
+        rows, sources = self.row_degree, self.source_degree
+        if not transposed:
+            return Matrix(*self.incoming, row_degree=rows, source_degree=sources, gain=self.gain)
+        outgoing = self.transposed() if self.outgoing is None else self.outgoing
+        return Matrix(*outgoing, row_degree=sources, source_degree=rows, gain=self.gain)
 
     @staticmethod
     @eager

@@ -22,7 +22,7 @@ _PARTS = ("rows", "counts", "columns")
 
 class _Side(NamedTuple):
     batch: Adjacency
-    target: Tensor  # the row of each entry
+    target: Tensor  # This is the row of each entry.
 
 
 def pack_entries(

@@ -20,6 +20,7 @@ from cgl_ext.graph.checks import (
     usable_device,
 )
 from cgl_ext.graph.entries import pack_entries
+from cgl_ext.graph.matrix import Matrix
 
 
 @dataclass(eq=False, repr=False)
@@ -29,13 +30,15 @@ class Graph:
     Make one with `Graph.from_edge_index` or `GrowingGraph.grow`.
     """
 
-    incoming: Adjacency  # row i: the sources of the edges that end at i
-    outgoing: Adjacency  # its transpose; the same object if the graph is undirected
+    # Row i of `incoming` has the sources of the edges that end at i. `outgoing` is its transpose,
+    # and is the same object if the graph is undirected.
+    incoming: Adjacency
+    outgoing: Adjacency
     directed: bool
-    # One token for each snapshot of the GrowingGraph that made this one, which is number `depth`.
+    # There is a token for each snapshot of the GrowingGraph that made this one, number `depth`.
     lineage: list[object] = field(default_factory=lambda: [object()])
     depth: int = 0
-    num_edges: int = field(init=False)  # stored entries: an undirected edge counts twice
+    num_edges: int = field(init=False)  # An undirected edge counts twice.
     hub_length: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -142,6 +145,13 @@ class Graph:
         block = self._block(ids, sample, transpose, compact=True)
         block.gain = whole.length.clamp(min=1).double() / kept.clamp(min=1)
         return block
+
+    def matrix(self, transposed: bool = False) -> Matrix:
+        """Return the adjacency matrix, or its transpose, as the aggregation kernels take it."""
+        if transposed and self.directed:
+            degree = self.incoming.length
+            return Matrix(*self.outgoing, row_degree=degree, source_degree=degree)
+        return Matrix(*self.incoming)
 
     def follows(self, earlier: Graph) -> bool:
         """Whether this graph is `earlier`, or grew from it."""

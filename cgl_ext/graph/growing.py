@@ -33,7 +33,8 @@ class GrowingGraph:
     @eager
     def __init__(self, directed: bool = False, device: torch.device | str = "cpu") -> None:
         blank = Store.blank(usable_device(device))
-        # Incoming edges, then outgoing ones if directed. One attribute, so it changes in one step.
+        # The stores hold the incoming edges and, if directed, the outgoing ones. They share one
+        # attribute with the snapshot, so that all of them change in a single step.
         self._state = (
             Graph(blank.rows(), blank.rows(), bool(directed)),
             [blank, blank] if directed else [blank],
@@ -83,7 +84,7 @@ class GrowingGraph:
         before, stores = self._state
         stores = [store.appended(batch) for store, batch in zip(stores, batches, strict=True)]
         lineage, depth = before.lineage, before.depth + 1
-        if len(lineage) > depth:  # after a rewind: the undone snapshots keep the old list
+        if len(lineage) > depth:  # After a rewind, the undone snapshots keep the old list.
             lineage = lineage[:depth]
         lineage.append(object())
         graph = Graph(stores[0].rows(), stores[-1].rows(), before.directed, lineage, depth)
@@ -91,7 +92,7 @@ class GrowingGraph:
         return graph
 
     def __copy__(self) -> GrowingGraph:
-        return copy.deepcopy(self)  # two owners of one pool would overwrite each other's rows
+        return copy.deepcopy(self)  # Two owners of one pool would overwrite each other's rows.
 
     def __repr__(self) -> str:
         return f"Growing{self.graph}"

@@ -11,14 +11,23 @@ from cgl_ext.graph.adjacency import Adjacency, sort_edges, unfilled
 
 
 class Store(NamedTuple):
-    """Rows with slack. An append returns a new Store and writes only where no snapshot reads."""
+    """Rows with slack. An append returns a new Store and writes only where no snapshot reads.
 
-    start: Tensor  # int64 [rows]
-    length: Tensor  # int32 [rows]
-    room: Tensor  # int32 [rows]: the entries a row can hold where it is
-    ordered: Tensor  # int32 [rows]: this many of a row's first entries ascend
-    pool: Tensor  # int32
-    used: int  # the pool is free from here on
+    Attributes:
+        start: int64 `[rows]`, where each row begins in the pool.
+        length: int32 `[rows]`.
+        room: int32 `[rows]`, the entries that a row can hold where it is.
+        ordered: int32 `[rows]`. This many of a row's first entries ascend.
+        pool: int32, the entries.
+        used: the pool is free from here on.
+    """
+
+    start: Tensor
+    length: Tensor
+    room: Tensor
+    ordered: Tensor
+    pool: Tensor
+    used: int
 
     @classmethod
     def blank(cls, device: torch.device) -> Store:

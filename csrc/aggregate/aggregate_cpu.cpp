@@ -11,13 +11,14 @@
 #include "aggregate/convert_cpu.h"
 #include "aggregate/panel_cpu.h"
 #include "aggregate/shares_cpu.h"
+#include "common/spare_memory.h"
 
 namespace cgl::CGL_BACKEND {
 namespace {
 
-constexpr int64_t kTile = 64;      // rows are packed, converted and column-summed this many at once
-constexpr int64_t kMaxRun = 1024;  // and summed at most this many at once
+constexpr int64_t kTile = 64;  // This many rows are packed, converted or column-summed at once.
 constexpr int64_t kMegabyte = 1 << 20;
+constexpr int64_t kLastCache = 24 * kMegabyte;  // A panel can count on this much of a usual L3.
 
 template <class S>
 constexpr int64_t kBuffer = kTile * kMaxVectors<S> * kLanes<S>;
@@ -27,28 +28,36 @@ template <class T, class S = Sum<T>>
 struct Plan {
   int threads;
   bool packed;
-  bool own_copies;  // each thread prepares all of the sources for itself
-  bool by_length;
-  int step;  // the columns of a panel
+  bool own_copies;  // Each thread prepares all of the sources for itself.
+  bool by_length;   // The rows of a run are taken in order of their lengths.
+  int step;         // A panel has this many columns.
   int lookahead;
-  int64_t run;        // rows
-  int64_t copy_size;  // in S: of a packed panel, or else of the sources' scales
-  int64_t tile_sums;  // where they start in the workspace, after the copies
-  int64_t size;
+  int64_t run;  // A run has this many rows.
+  // The scratch memory holds the copies of a packed panel, or else of the sources' scales; then the
+  // tiles' column sums; then the weights. These sizes and offsets count elements.
+  int64_t copy_size, tile_sums, weights, size;
 
-  Plan(const Context& ctx, const Tensor& x, int64_t rows, int64_t entries, bool gated, bool sums) {
+  Plan(const Context& ctx, const Tensor& x, const Operator& op, bool gated, bool sums,
+       bool weighted) {
+    const int64_t rows = op.rows.count, entries = op.pool;
     const int64_t sources = x.shape[0], width = std::max<int64_t>(x.shape[1], 1);
-    const int64_t gathers = entries + 8 * rows;  // a row's own costs count as eight entries
+    const int64_t gathers = entries + 8 * rows;  // A row itself costs as much as eight entries.
     const int64_t work = (gathers + sources) * ceil_div(width, 32);
-    threads = int(std::clamp<int64_t>(work / 20'000, 1, ctx.threads));
+    threads = work < 30'000 ? 1 : ctx.threads;
 
     const bool plain = std::is_same_v<T, S> && (x.strides[1] == 1 || width == 1);
     const bool dense = entries >= 32 * sources;
-    packed = gated || !plain || dense || (width <= 16 && entries >= 4 * sources);
-    // On a dense graph, further passes over the entries cost less than missing the cache.
+    // A packed panel also lies on huge pages, which x may not, so a large x is packed sooner.
+    const bool large = sources * width * int64_t(sizeof(S)) > 4 * kMegabyte;
+    const int64_t reads_to_pack = width <= 16 && !weighted ? 2 : large ? 4 : 32;
+    packed = gated || !plain || entries >= reads_to_pack * sources;
+    // Further passes over the entries cost less than missing the last cache. On a dense graph they
+    // even cost less than missing the nearer ones more often.
     int64_t widest = kMaxVectors<S> * kVectorBytes;
-    if (dense && width * sizeof(S) > 256) {
-      widest = std::min<int64_t>(widest, 128 * sources <= 8 * kMegabyte ? 128 : 256);
+    if (packed && width * sizeof(S) > 256) {
+      const bool narrow = 128 * sources <= kLastCache && (dense || 256 * sources > kLastCache);
+      if (narrow || dense || widest * sources > kLastCache)
+        widest = std::min<int64_t>(widest, narrow ? 128 : 256);
     }
     const int64_t vectors = ceil_div(width, kLanes<S>);
     const int64_t panels = ceil_div(vectors, widest / kVectorBytes);
@@ -56,9 +65,9 @@ struct Plan {
 
     const int pitch = loops_for<S>(int(std::min<int64_t>(step, width))).pitch;
     const int64_t line = pitch * sizeof(S), panel = sources * line;
-    lookahead = panel <= kMegabyte || line < 64 ? 0 : line <= 256 ? 48 : 32;
+    lookahead = line < 64 || (line < 128 && panel <= 2 * kMegabyte) ? 0 : 24;
     // With fewer rows, the branch predictor learns their lengths.
-    by_length = !dense && line <= 64 && panel <= 2 * kMegabyte && rows > 12'000 * threads;
+    by_length = !dense && line <= 32 && panel <= 2 * kMegabyte && rows > 8'000 * threads;
     const int64_t longest = std::is_same_v<T, S> ? kMaxRun : std::min(kMaxRun, kBuffer<S> / step);
     run = std::clamp<int64_t>(threads > 1 ? rows / (8 * threads) : rows, 1, longest);
 
@@ -68,29 +77,34 @@ struct Plan {
     own_copies = copy_size * int64_t(sizeof(S)) <= small && sources * threads <= 4 * gathers &&
                  (packed || !sums);
     tile_sums = copy_size * (own_copies ? threads : 1);
-    size = tile_sums + (sums ? ceil_div(sources, kTile) * step : 0);
+    weights = tile_sums + (sums ? ceil_div(sources, kTile) * step : 0);
+    size = weights + (weighted ? entries : 0);
   }
 };
 
 template <class S>
 void fill_scales(Scale scale, int64_t first, int64_t count, S* __restrict out) {
-  if (!scale.norm) {
-    std::fill_n(out, count, S(1));
+  // A node without entries gets 0. Written with a comparison, GCC would not vectorise that.
+  const auto degree = [=](int64_t i) { return scale.degree[first + i] + scale.loop; };
+  const auto inverse = [=](int64_t i) {
+    const int32_t is_zero = int32_t(uint32_t(degree(i) - 1) >> 31);
+    return S(1 - is_zero) / S(degree(i) + is_zero);
+  };
+  if (scale.norm == kSym) {
+    for (int64_t i = 0; i < count; ++i) out[i] = std::sqrt(inverse(i));
+  } else if (scale.norm == kMean) {
+    for (int64_t i = 0; i < count; ++i) out[i] = inverse(i);
   } else {
-    for (int64_t i = 0; i < count; ++i) {
-      const int32_t degree = scale.degree[first + i] + scale.loop;
-      out[i] = S(std::min(degree, 1)) / S(std::max(degree, 1));
-    }
+    std::fill_n(out, count, S(1));
   }
-  for (int64_t i = 0; scale.norm == kSym && i < count; ++i) out[i] = std::sqrt(out[i]);
   for (int64_t i = 0; scale.gain && i < count; ++i) out[i] *= S(scale.gain[first + i]);
 }
 
 // A narrow row costs less to sum than the end of its loop costs to mispredict. Taken in order of
 // length, rows end where the one before did.
 void order_by_length(Rows all, int64_t first, int count, uint16_t* order) {
-  constexpr int kLong = 32;
-  uint16_t rows[kLong + 1][kMaxRun + 32];  // padded, or the lists would share cache sets
+  constexpr int kLong = kPart;
+  uint16_t rows[kLong + 1][kMaxRun + 32];  // Without the padding, the lists would share cache sets.
   int32_t sizes[kLong + 1] = {};
   for (int i = 0; i < count; ++i) {
     __builtin_prefetch(all.begin(first + i));
@@ -100,7 +114,7 @@ void order_by_length(Rows all, int64_t first, int count, uint16_t* order) {
   for (int list = 0; list <= kLong; ++list) order = std::copy_n(rows[list], sizes[list], order);
 }
 
-// A tile of `from` as rows of the sums' type: in place if it is that already, else in `buffer`.
+// Returns a tile of `from` as rows of the sums' type, converted in `buffer` if that is needed.
 template <class T>
 View<const Sum<T>> tile_of(const Tensor& from, int64_t row, int64_t rows, int64_t column, int width,
                            Sum<T>* __restrict buffer) {
@@ -110,7 +124,7 @@ View<const Sum<T>> tile_of(const Tensor& from, int64_t row, int64_t rows, int64_
   if constexpr (std::is_same_v<T, Sum<T>>) {
     if (stride == 1 || width == 1) return {first, pitch};
   }
-  if (pitch == 0) rows = 1;  // broadcast, as the gradient of a sum is
+  if (pitch == 0) rows = 1;  // The gradient of a sum is one row, broadcast.
   for (int64_t r = 0; r < rows; ++r, first += pitch) {
     if (stride == 1) {
       for (int c = 0; c < width; ++c) buffer[r * width + c] = to_sum(first[c]);
@@ -134,29 +148,36 @@ void add_tile_sums(const S* tile_sums, int64_t tiles, int width, S* out) {
 template <class T, class S = Sum<T>>
 struct Job {
   const Tensor &x, &gate;
-  const S* bias;
+  const S *bias, *values;
   const Operator& op;
   T* out;
   S* column_sums;
   const Plan<T>& plan;
   S* workspace;
 
-  void work(Shares& shares) const {
-    const int thread = omp_get_thread_num();
+  void work(Shares& shares, int thread, int threads) const {
     const int64_t sources = x.shape[0], width = x.shape[1], tiles = ceil_div(sources, kTile);
-    // The threads that prepare one copy, and this one's part of the sources.
-    const int team = plan.own_copies ? 1 : omp_get_num_threads(), rank = thread % team;
+    // A team of threads prepares one copy, and each of them takes a part of the sources.
+    const int team = plan.own_copies ? 1 : threads, rank = thread % team;
     const int64_t begin = tiles * rank / team * kTile;
     const int64_t end = std::min(sources, tiles * (rank + 1) / team * kTile);
     S* copy = workspace + thread / team * plan.copy_size;
-    const bool sums = column_sums && thread < team;  // with own copies, thread 0 sees every tile
+    const bool sums = column_sums && thread < team;  // With own copies, thread 0 sees every tile.
     S* tile_sums = sums ? workspace + plan.tile_sums : nullptr;
     const auto wait_for_team = [&] {
       if (team == 1) return;
 #pragma omp barrier
     };
 
-    if (!plan.packed) {
+    if (values) {
+      // Every panel reads the weights, so they are put in the order of the pool once.
+      const int64_t stop = op.pool * (thread + 1) / threads;
+      S* weights = workspace + plan.weights;
+      for (int64_t k = op.pool * thread / threads; k < stop; ++k) weights[k] = values[op.order[k]];
+      if (threads > 1) {
+#pragma omp barrier
+      }
+    } else if (!plan.packed) {
       fill_scales(op.source_scale, begin, end - begin, copy + begin);
       wait_for_team();
     }
@@ -186,29 +207,39 @@ struct Job {
     }
   }
 
+  // Sums one panel of the run of rows that starts at `first`.
   void sum(int64_t first, int64_t column, int columns, const S* copy) const {
     const int count = int(std::min(plan.run, op.rows.count - first));
     alignas(64) S scales[kMaxRun];
     alignas(64) uint16_t order[kMaxRun];
     fill_scales(op.row_scale, first, count, scales);
+    Run<S> run{first, count, order, scales, {}};
     if (plan.by_length) {
       order_by_length(op.rows, first, count, order);
     } else {
       std::iota(order, order + count, uint16_t(0));
     }
     const PanelLoops<S> loops = loops_for<S>(columns);
-    const auto loop = plan.packed ? loops.sum_packed : loops.sum_direct;
+    const auto loop = loops.sum[values ? kWeighted : plan.packed ? kPacked : kScaled];
     const View<const S> in = plan.packed ? View<const S>{copy, loops.pitch}
                                          : tile_of<T>(x, 0, x.shape[0], column, columns, nullptr);
-    const Gather<S> gather{in, copy, bias ? bias + column : nullptr, columns, plan.lookahead};
+    const Gather<S> gather{in,
+                           (plan.packed ? loops.pitch : columns) - loops.lanes,
+                           values ? workspace + plan.weights : copy,
+                           values ? values + op.pool : nullptr,
+                           bias ? bias + column : nullptr,
+                           columns,
+                           plan.lookahead};
     const int64_t width = x.shape[1];
-    T* to = out + first * width + column;
+    T* to = out + run.first * width + column;
     if constexpr (std::is_same_v<T, S>) {
-      loop(op, gather, {first, count, order, scales, {to, width}});
+      run.out = {to, width};
+      loop(op, gather, run);
     } else {
       alignas(64) S buffer[kBuffer<S>];
-      loop(op, gather, {first, count, order, scales, {buffer, columns}});
-      for (int64_t r = 0; r < count; ++r, to += width) {
+      run.out = {buffer, columns};
+      loop(op, gather, run);
+      for (int64_t r = 0; r < run.count; ++r, to += width) {
         for (int c = 0; c < columns; ++c) to[c] = from_sum<T>(buffer[r * columns + c]);
       }
     }
@@ -217,29 +248,30 @@ struct Job {
 
 }  // namespace
 
-void aggregate(const Context& ctx, const Tensor& x, const Tensor& gate, const Tensor& bias,
-               const std::vector<Tensor>& matrix, int mode, const Tensor& out,
-               const Tensor& column_sums, const Tensor& workspace) {
+int64_t aggregate(const Context& ctx, const Tensor& x, const Tensor& gate, const Tensor& bias,
+                  const Tensor& values, const Matrix& matrix, int mode, const Tensor& out,
+                  const Tensor& column_sums, const Tensor&) {
   const Operator op(matrix, mode);
   CGL_CHECK(!gate || gate.dtype == x.dtype, "the gate must have the type of x");
   with_floating(x, [&]<class T>(T) {
     using S = Sum<T>;
-    const Plan<T> plan(ctx, x, op.rows.count, op.pool, bool(gate), bool(column_sums));
-    CGL_CHECK(workspace.numel() >= plan.size * int64_t(sizeof(S)), "the workspace is too small");
-    S* space = reinterpret_cast<S*>(workspace.data<uint8_t>());
-    const Job<T> job{x,    gate, bias.data<S>(), op, out.data<T>(), column_sums.data<S>(),
-                     plan, space};
+    const Plan<T> plan(ctx, x, op, bool(gate), bool(column_sums), bool(values));
+    const Memory scratch(plan.size * sizeof(S));
+    const Job<T> job{x,
+                     gate,
+                     bias.data<S>(),
+                     op.checked<S>(values),
+                     op,
+                     out.data<T>(),
+                     column_sums.data<S>(),
+                     plan,
+                     static_cast<S*>(scratch.address())};
     Shares shares(plan.threads, out ? ceil_div(op.rows.count, plan.run) : 0);
+    if (plan.threads == 1) return job.work(shares, 0, 1);
 #pragma omp parallel num_threads(plan.threads)
-    job.work(shares);
+    job.work(shares, omp_get_thread_num(), omp_get_num_threads());
   });
-}
-
-int64_t aggregate_workspace(const Context& ctx, const Tensor& x, int64_t rows, int64_t entries,
-                            int64_t, bool gated, bool sums) {
-  return with_floating(x, [&]<class T>(T) {
-    return Plan<T>(ctx, x, rows, entries, gated, sums).size * int64_t(sizeof(Sum<T>));
-  });
+  return 0;
 }
 
 int64_t hub_length(const Context&, const Tensor&, int64_t) { return 0; }

@@ -4,28 +4,27 @@
 //
 // An x that cannot be read 16 bytes at a time, or that has a gate, is packed first: gating on the
 // way would double the bytes gathered.
+//
+// Where rows have many entries, a block takes a tile of adjacent rows and shares their neighbours:
+// see aggregate/shared_cuda.h.
 #include <algorithm>
 #include <bit>
 #include <utility>
 
 #include "aggregate/aggregate.h"
 #include "aggregate/operator.h"
+#include "aggregate/shared_cuda.h"
 #include "common/elementwise_cuda.h"
 #include "grow/grid_cuda.h"
 
 namespace cgl::CGL_BACKEND {
 namespace {
 
-constexpr int64_t kL2Bytes = 32 << 20;   // what a slice may count on, of an A100's 40 or H100's 50
-constexpr int kInFlight = 4;             // loads that a lane issues before it waits for one
-constexpr int64_t kMaxStrips = 1 << 13;  // one block adds up a column's strips
+constexpr int kInFlight = 4;             // A lane issues this many loads before it waits for one.
+constexpr int64_t kMaxStrips = 1 << 13;  // One block has to add up all of a column's strips.
 
 template <class T>
 constexpr int kVector = 16 / sizeof(T);
-
-struct Chunk {
-  int32_t row, begin, end;
-};
 
 template <class T>
 struct Strided {
@@ -99,32 +98,32 @@ struct Output {
 };
 
 // 2^lane_bits lanes cover a slice. Narrow rows get 2^way_bits such groups, which take turns at the
-// entries. Chunks come first in the grid, being the longest work.
+// entries. A team's item is a chunk or a row. Chunks come first, being the longest work.
 struct Teams {
   int lane_bits, way_bits;
   unsigned blocks_a_slice;
+
+  __device__ unsigned lane() const { return threadIdx.x & ((1 << lane_bits) - 1); }
+  __device__ int64_t column(int vector) const {
+    return ((int64_t(blockIdx.x / blocks_a_slice) << lane_bits) + lane()) * vector;
+  }
 };
 
-template <class T, bool Scaled, class S = Sum<T>>
-__global__ void __launch_bounds__(kRowThreads)
-    sum_row_chunks(const T* __restrict__ in, int64_t pitch, Operator op, Teams teams,
-                   Output<T> out) {
+// Sums one item. read(source) returns this lane's columns of a source. All lanes of a warp call it.
+template <class T, bool Scaled, class Read, class S = Sum<T>>
+__device__ __forceinline__ void sum_item(int64_t item, Read read, const Operator& op,
+                                         const S* values, Teams teams, const Output<T>& out) {
   constexpr int N = kVector<T>;
-  const unsigned slice = blockIdx.x / teams.blocks_a_slice, ways = 1 << teams.way_bits;
-  const int64_t thread = int64_t(blockIdx.x % teams.blocks_a_slice) * kRowThreads + threadIdx.x;
-  const int64_t item = thread >> (teams.lane_bits + teams.way_bits);
-  const unsigned lane = threadIdx.x & ((1 << teams.lane_bits) - 1);
-  const unsigned way = threadIdx.x >> teams.lane_bits & (ways - 1);
-  const int64_t column = ((int64_t(slice) << teams.lane_bits) + lane) * N;
+  const unsigned ways = 1 << teams.way_bits, way = threadIdx.x >> teams.lane_bits & (ways - 1);
+  const int64_t column = teams.column(N);
   const bool is_chunk = item < out.chunk_count;
   const int64_t row = is_chunk ? out.chunks[item].row : item - out.chunk_count;
   bool active = row < op.rows.count && column < out.width;
 
-  const auto read = [&](int64_t source) {
-    return *reinterpret_cast<const Pack<T, N>*>(in + source * pitch + column);
-  };
-  const auto weight = [&](int64_t source) {
-    return Scaled ? factor<S>(op.source_scale, source) : 1;
+  const auto weight = [&](int64_t source, const int32_t* entry) -> S {
+    if (!Scaled) return 1;
+    if (!values) return factor<S>(op.source_scale, source);
+    return __ldg(values + (entry ? __ldg(op.order + (entry - op.rows.columns)) : op.pool + row));
   };
   const auto term = [](T x, S by) { return Scaled ? rounded_product(widen(x), by) : widen(x); };
 
@@ -140,24 +139,26 @@ __global__ void __launch_bounds__(kRowThreads)
     for (int i = 0; with_loops && i < (op.loops ? loops : 1); ++i) {
       const int64_t source = op.loops ? entries[i] : row;
       const Pack<T, N> x = read(source);
-      const S by = weight(source), undo_gain = op.loop_weight<S>(row, source);
+      const S by = weight(source, nullptr), undo_gain = op.loop_weight<S>(row, source);
 #pragma unroll
       for (int k = 0; k < N; ++k) sums[k] += term(x.at[k], by) * undo_gain;
     }
     entries += loops;
     for (unsigned e = begin + way; active && e < end; e += kInFlight * ways) {
+      const int32_t* places[kInFlight];
       int32_t sources[kInFlight];
       Pack<T, N> x[kInFlight];
       S by[kInFlight];
       // Past the end, entry e is read again and not added: the loads need no branch.
 #pragma unroll
       for (int u = 0; u < kInFlight; ++u) {
-        sources[u] = __ldg(entries + (e + u * ways < end ? e + u * ways : e));
+        places[u] = entries + (e + u * ways < end ? e + u * ways : e);
+        sources[u] = __ldg(places[u]);
       }
 #pragma unroll
       for (int u = 0; u < kInFlight; ++u) x[u] = read(sources[u]);
 #pragma unroll
-      for (int u = 0; u < kInFlight; ++u) by[u] = weight(sources[u]);
+      for (int u = 0; u < kInFlight; ++u) by[u] = weight(sources[u], places[u]);
 #pragma unroll
       for (int u = 0; u < kInFlight; ++u) {
 #pragma unroll
@@ -193,42 +194,88 @@ __global__ void __launch_bounds__(kRowThreads)
   }
 }
 
+// Each team takes one item, and reads its sources from global memory.
+template <class T, bool Scaled, class S = Sum<T>>
+__global__ void __launch_bounds__(kRowThreads)
+    sum_row_chunks(const T* __restrict__ in, int64_t pitch, Operator op, const S* values,
+                   Teams teams, Output<T> out) {
+  constexpr int N = kVector<T>;
+  const int64_t thread = int64_t(blockIdx.x % teams.blocks_a_slice) * kRowThreads + threadIdx.x;
+  const auto read = [from = in + teams.column(N), pitch](int64_t source) {
+    return *reinterpret_cast<const Pack<T, N>*>(from + source * pitch);
+  };
+  sum_item<T, Scaled>(thread >> (teams.lane_bits + teams.way_bits), read, op, values, teams, out);
+}
+
+// Each block takes a tile of items, and first copies the sources that they use most to shared
+// memory.
+template <class T, bool Scaled, class S = Sum<T>>
+__global__ void __launch_bounds__(kRowThreads)
+    sum_shared_tiles(const T* __restrict__ in, int64_t pitch, Operator op, const S* values,
+                     Teams teams, Output<T> out) {
+  constexpr int N = kVector<T>;
+  __shared__ SharedSources<Pack<T, N>> shared;
+  const int64_t first = int64_t(blockIdx.x % teams.blocks_a_slice) * kTileItems;
+  const auto in_global = [from = in + teams.column(N), pitch](int64_t source) {
+    return reinterpret_cast<const Pack<T, N>*>(from + source * pitch);
+  };
+  shared.choose(op.rows, first - out.chunk_count);
+  shared.copy(teams.column(N) < out.width, in_global);
+  const auto read = [&](int64_t source) {
+    return *shared.find(int32_t(source), in_global(source));
+  };
+  for (int64_t item = first + team_in_tile(); item < first + kTileItems; item += kTileTeams) {
+    sum_item<T, Scaled>(item, read, op, values, teams, out);
+  }
+}
+
 // The threads of a hub's first chunk add up all of its chunks, a column each.
 template <class T, class S = Sum<T>>
 __global__ void add_chunks(Operator op, Output<T> out) {
   const int64_t item = thread_in_grid() / out.width, column = thread_in_grid() % out.width;
   if (item >= out.chunk_count || out.chunks[item].begin != 0) return;
   const int64_t row = out.chunks[item].row;
+  if (row == Chunk::kNoRow) return;
   const int64_t count =
       ceil_div(op.rows.length[row] - (op.loops ? op.loops[row] : 0), out.chunks[item].end);
-  S sum = 0;
+  double sum = 0;  // A large hub has thousands of chunks, too many to add up in float.
 #pragma unroll 16
   for (int64_t c = item; c < item + count; ++c) sum += out.partials[c * out.width + column];
-  out.data[row * out.width + column] = out.finish(op, sum, factor<S>(op.row_scale, row), column);
+  out.data[row * out.width + column] = out.finish(op, S(sum), factor<S>(op.row_scale, row), column);
 }
 
 template <class T, class S = Sum<T>>
 struct Plan {
   static constexpr int N = kVector<T>;
   int lane_bits, way_bits;
-  bool packed;
+  bool packed, shared;
   int64_t pitch, strips;
-  int64_t copy, strip_sums, partials, size = 0;  // places in the workspace, in bytes
+  int64_t copy, strip_sums, partials, size = 0;  // These are byte offsets in the workspace.
 
-  Plan(const Tensor& x, int64_t entries, int64_t chunks, bool gated, bool sums) {
+  Plan(const Context& ctx, const Tensor& x, const Operator& op, int64_t chunks, bool gated,
+       bool sums) {
     const int64_t sources = x.shape[0], width = std::max<int64_t>(x.shape[1], 1);
     // The ways fix the order of summation, so they depend on the width alone.
     lane_bits = std::min(5, int(std::bit_width(uint64_t(ceil_div(width, N) - 1))));
     way_bits = lane_bits == 0 ? 3 : lane_bits < 3 ? 2 : 0;
-    const auto fits = [&](int bits) { return (16 * sources << bits) <= kL2Bytes; };
+    // A slice can count on two thirds of L2, since entries and outputs pass through it too.
+    const int64_t cache = l2_bytes(ctx) / 3 * 2;
+    const auto fits = [&](int bits) { return (16 * sources << bits) <= cache; };
     while (fits(3) && !fits(lane_bits)) --lane_bits;
+    // Sharing pays for its copy only if a tile has several entries for each slot, and its large
+    // tiles must still give every multiprocessor a few blocks.
+    const int64_t tiles = op.rows.count / kTileItems * ceil_div(width, N << kTileLaneBits);
+    shared = way_bits == 0 && op.pool * kTileItems >= 4 * kSlots * op.rows.count &&
+             tiles >= 2 * multiprocessors(ctx);
+    if (shared) lane_bits = kTileLaneBits;
 
     const bool aligned = x.strides[1] == 1 && x.strides[0] % N == 0 && width % N == 0 &&
                          reinterpret_cast<uintptr_t>(x.address) % 16 == 0;
     // Beside a narrow slice, gathering each source's degree is a real share of the traffic.
-    const bool prescale = std::is_same_v<T, S> && lane_bits <= 3 && entries >= 32 * sources;
+    const bool prescale = std::is_same_v<T, S> && !op.source_scale.trivial() && lane_bits <= 3 &&
+                          op.pool >= 32 * sources;
     packed = gated || !aligned || prescale;
-    pitch = round_up(width, width > N ? 2 * N : N);  // whole sectors
+    pitch = round_up(width, width > N ? 2 * N : N);  // Rows are whole sectors.
     strips = std::min({ceil_div(sources, kInFlight), kMaxStrips, ceil_div(1 << 18, pitch)});
 
     const auto take = [&](int64_t bytes) {
@@ -242,16 +289,16 @@ struct Plan {
 
 }  // namespace
 
-void aggregate(const Context& ctx, const Tensor& x, const Tensor& gate, const Tensor& bias,
-               const std::vector<Tensor>& matrix, int mode, const Tensor& out,
-               const Tensor& column_sums, const Tensor& workspace) {
+int64_t aggregate(const Context& ctx, const Tensor& x, const Tensor& gate, const Tensor& bias,
+                  const Tensor& values, const Matrix& matrix, int mode, const Tensor& out,
+                  const Tensor& column_sums, const Tensor& workspace) {
   const Operator op(matrix, mode);
-  const int64_t width = x.shape[1], chunks = matrix[4].numel() / 3;
-  if (width == 0) return;
-  with_floating(x, [&]<class T>(T) {
+  const int64_t width = x.shape[1], chunks = matrix.chunks.numel() / 3;
+  if (width == 0) return 0;
+  return with_floating(x, [&]<class T>(T) -> int64_t {
     using S = Sum<T>;
-    const Plan<T> plan(x, op.pool, chunks, bool(gate), bool(column_sums));
-    CGL_CHECK(workspace.numel() >= plan.size, "the workspace is too small");
+    const Plan<T> plan(ctx, x, op, chunks, bool(gate), bool(column_sums));
+    if (workspace.numel() < plan.size) return plan.size;
     uint8_t* space = workspace.data<uint8_t>();
     const T* in = x.strided<T>();
     bool scaled = !op.source_scale.trivial();
@@ -271,29 +318,31 @@ void aggregate(const Context& ctx, const Tensor& x, const Tensor& gate, const Te
       }
       if (plan.packed) in = copy, scaled = scaled && scale.trivial();
     }
-    if (!out) return;
+    if (!out) return 0;
+    scaled = scaled || values;
 
     const Output<T> output{
         out.data<T>(),  width,
-        bias.data<S>(), reinterpret_cast<const Chunk*>(matrix[4].data<int32_t>()),
+        bias.data<S>(), reinterpret_cast<const Chunk*>(matrix.chunks.data<int32_t>()),
         chunks,         reinterpret_cast<S*>(space + plan.partials)};
-    const int64_t blocks =
-        thread_each((chunks + op.rows.count) << (plan.lane_bits + plan.way_bits)).blocks;
+    const int64_t items = chunks + op.rows.count;
+    const int64_t blocks = plan.shared
+                               ? ceil_div(items, kTileItems)
+                               : thread_each(items << (plan.lane_bits + plan.way_bits)).blocks;
     const int64_t slices = ceil_div(width, kVector<T> << plan.lane_bits);
-    launch(ctx, scaled ? sum_row_chunks<T, true> : sum_row_chunks<T, false>,
-           {slices * blocks, kRowThreads}, in, plan.packed ? plan.pitch : x.strides[0], op,
-           Teams{plan.lane_bits, plan.way_bits, unsigned(blocks)}, output);
+    void (*kernel)(const T*, int64_t, Operator, const S*, Teams, Output<T>) =
+        scaled ? sum_row_chunks<T, true> : sum_row_chunks<T, false>;
+    if (plan.shared) kernel = scaled ? sum_shared_tiles<T, true> : sum_shared_tiles<T, false>;
+    launch(ctx, kernel, {slices * blocks, kRowThreads}, in, plan.packed ? plan.pitch : x.strides[0],
+           op, op.checked<S>(values), Teams{plan.lane_bits, plan.way_bits, unsigned(blocks)},
+           output);
     launch(ctx, add_chunks<T>, thread_each(chunks * width), op, output);
+    return 0;
   });
 }
 
-int64_t aggregate_workspace(const Context&, const Tensor& x, int64_t, int64_t entries,
-                            int64_t chunks, bool gated, bool sums) {
-  return with_floating(x,
-                       [&]<class T>(T) { return Plan<T>(x, entries, chunks, gated, sums).size; });
-}
-
-// At over twice the mean degree, a graph has fewer chunks than nodes.
+// At 64 or more, and over twice the mean degree, a graph has fewer chunks than nodes, and fewer
+// than one for each 32 entries. edge_list/edge_list.h relies on both bounds.
 int64_t hub_length(const Context&, const Tensor&, int64_t mean_degree) {
   return std::max<int64_t>(64, std::bit_ceil(uint64_t(2 * mean_degree + 2)));
 }

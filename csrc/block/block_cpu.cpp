@@ -28,7 +28,7 @@ void mark_sources(const Context& ctx, const Tensor& columns, const Tensor& leadi
   // Each part marks a bitmap of its own, which costs no more than its entries do.
   const int parts = int(std::min<int64_t>(threads_for(ctx, entries), 1 + entries / words));
   std::vector<uint32_t> others((parts - 1) * words);
-#pragma omp parallel for num_threads(parts) schedule(static, 1)
+#pragma omp parallel for num_threads(parts > 1 ? ctx.threads : 1) schedule(static, 1)
   for (int part = 0; part < parts; ++part) {
     uint32_t* bits = part ? &others[(part - 1) * words] : merged;
     for (int64_t e = entries * part / parts, end = entries * (part + 1) / parts; e < end; ++e) {

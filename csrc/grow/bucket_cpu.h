@@ -6,33 +6,40 @@
 #include <vector>
 
 #include "common/kernel.h"
+#include "common/spare_memory.h"
 #include "grow/rows.h"
 
 namespace cgl::CGL_BACKEND {
 
 // Waking the other threads costs about as much as handling this many entries.
-inline constexpr int64_t kEntriesPerThread = 1 << 14;
+inline constexpr int64_t kEntriesForTeam = 1 << 15;
 
 inline int threads_for(const Context& ctx, int64_t entries) {
-  return int(std::clamp<int64_t>(entries / kEntriesPerThread, 1, ctx.threads));
+  return entries < kEntriesForTeam ? 1 : ctx.threads;
 }
 
 // visit(begin, end, emit) calls emit(row, column) for the pairs in that part of [0, items). Row i
 // lands from out.start[i] to ends[i], after reserved[i] free entries; out.length is not written.
+// The pairs are visited twice: emit returns -1 while it counts them, and then each one's position.
 // Each part counts in an array of its own, so there are no more parts than pairs a row.
 template <class Visit>
 void bucket(const Context& ctx, int64_t items, const int32_t* reserved, Rows out, int64_t* ends,
             Visit visit) {
   const int64_t rows = out.count;
   const int parts = int(std::min<int64_t>(threads_for(ctx, items), 1 + items / (rows + 1)));
-  std::vector<int64_t> others((parts - 1) * rows);
-  std::fill_n(ends, rows, 0);
+  const int threads = parts > 1 ? ctx.threads : 1;
+  const Memory scratch((parts - 1) * rows * sizeof(int64_t));
+  auto* others = static_cast<int64_t*>(scratch.address());
   const auto cursors = [&](int part) { return part == parts - 1 ? ends : &others[part * rows]; };
 
-#pragma omp parallel for num_threads(parts) schedule(static, 1)
+#pragma omp parallel for num_threads(threads) schedule(static, 1)
   for (int part = 0; part < parts; ++part) {
+    std::fill_n(cursors(part), rows, 0);
     visit(items * part / parts, items * (part + 1) / parts,
-          [counts = cursors(part)](int64_t row, int32_t) { ++counts[row]; });
+          [counts = cursors(part)](int64_t row, int32_t) {
+            ++counts[row];
+            return int64_t(-1);
+          });
   }
   for (int64_t row = 0, next = 0; row < rows; ++row) {
     out.start[row] = next;
@@ -42,11 +49,13 @@ void bucket(const Context& ctx, int64_t items, const int32_t* reserved, Rows out
       next += std::exchange(cursor, next);
     }
   }
-#pragma omp parallel for num_threads(parts) schedule(static, 1)
+#pragma omp parallel for num_threads(threads) schedule(static, 1)
   for (int part = 0; part < parts; ++part) {
     visit(items * part / parts, items * (part + 1) / parts,
           [next = cursors(part), columns = out.columns](int64_t row, int32_t column) {
-            columns[next[row]++] = column;
+            const int64_t slot = next[row]++;
+            columns[slot] = column;
+            return slot;
           });
   }
 }

@@ -105,6 +105,28 @@ def test_hubs(device, directed):
         assert_matches(graph, *inputs(graph, width), activation="relu")
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_shared_neighbours_and_narrow_slices_change_no_bit(device, dtype, monkeypatch):
+    """Under the emulation, a small GPU shares neighbours and a small L2 narrows the slices."""
+    edges = random_edges(300, 2700).to(device)
+    edges[1, :150] = 5
+    graph, weight = Graph.from_edge_index(edges, 300), torch.rand(2700, device=device)
+    x, bias, grad = inputs(graph, 36 if dtype == torch.float32 else 40, dtype)
+    block = graph.block(torch.arange(299, 9, -1))
+
+    def run():
+        return (
+            results(gcn_aggregate, x, graph, bias, grad, activation="relu"),
+            gcn_aggregate(x[block.sources], block),
+            gcn_aggregate(x, edges, weight, norm="sum"),
+        )
+
+    expected = run()
+    for name, value in (("L2_BYTES", "70000"), ("MULTIPROCESSORS", "1")):
+        monkeypatch.setenv(f"CGL_EMULATED_{name}", value)
+        assert_close(run(), expected, rtol=0, atol=0)
+
+
 def test_a_hub_of_100_000_neighbours_keeps_its_accuracy(real_device):
     graph = star(real_device, 100_000)
     x, bias, grad = inputs(graph, 5)
@@ -193,7 +215,7 @@ def test_python_threads_may_share_a_graph(real_device):
         ({"x": torch.ones(40, 4).long()}, TypeError, "int64"),
         ({"x": torch.ones(40, 4).to_sparse()}, TypeError, "dense"),
         ({"x": torch.ones(40, 4).numpy()}, TypeError, "ndarray"),
-        ({"graph": torch.zeros(2, 3).long()}, TypeError, "from_edge_index"),
+        ({"graph": [[0], [1]]}, TypeError, "edge_index tensor, got list"),
         ({"norm": "symm"}, ValueError, "did you mean 'sym'"),
         ({"activation": "gelu"}, ValueError, "gelu"),
         ({"bias": torch.ones(5)}, ValueError, r"\[4\]"),

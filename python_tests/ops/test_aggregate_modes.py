@@ -9,7 +9,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 from cgl_ext import Graph, GrowingGraph, gcn_aggregate
-from cgl_ext.ops import aggregate as ops
+from cgl_ext.ops import aggregate_autograd, aggregate_kernels as kernels
 from cgl_ext.reference import aggregate as reference
 
 
@@ -128,14 +128,14 @@ def test_graphs_and_blocks_can_be_made_inside_torch_func():
 
 def test_opcheck(operator):
     x, bias = leaves(operator, dtype=torch.float32)
-    mode = ops._NORMS["mean"] + ops._SELF_LOOPS + ops._RELU
-    back = ops._transposed(mode)
-    matrix, transpose = ops._matrix(operator, mode), ops._matrix(operator, back)
-    torch.library.opcheck(ops._op, (x, bias, matrix, transpose, mode))
-    out = gcn_aggregate(x.detach(), operator)
-    torch.library.opcheck(ops._backward_op, (out, out, transpose, back, True))
-    x, bias = leaves(operator)
-    assert gradgradcheck(lambda x, bias: ops._op(x, bias, matrix, transpose, mode), (x, bias))
+    mode = kernels.NORMS["mean"] + kernels.SELF_LOOPS
+    graph = aggregate_autograd._as_arguments(operator, mode + kernels.RELU, True, False)
+    torch.library.opcheck(kernels.product_op, (x, bias, None, *graph))
+    out, back = gcn_aggregate(x.detach(), operator), mode + kernels.TRANSPOSED
+    torch.library.opcheck(kernels.backward_op, (out, out, None, graph.other, back, True))
+    assert gradgradcheck(
+        lambda x, bias: kernels.product_op(x, bias, None, *graph), leaves(operator)
+    )
 
 
 def test_compiles_whole(operator):
