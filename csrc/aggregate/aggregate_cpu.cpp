@@ -29,13 +29,14 @@ struct Plan {
   int threads;
   bool packed;
   bool own_copies;  // Each thread prepares all of the sources for itself.
+  bool own_panels;  // Each thread packs and sums whole panels alone.
   bool by_length;   // The rows of a run are taken in order of their lengths.
   int step;         // A panel has this many columns.
   int lookahead;
   int64_t run;  // A run has this many rows.
   // The scratch memory holds the copies of a packed panel, or else of the sources' scales; then the
   // tiles' column sums; then the weights. These sizes and offsets count elements.
-  int64_t copy_size, tile_sums, weights, size;
+  int64_t copy_size, tile_sums, sums_size, weights, size;
 
   Plan(const Context& ctx, const Tensor& x, const Operator& op, bool gated, bool sums,
        bool weighted) {
@@ -60,7 +61,15 @@ struct Plan {
         widest = std::min<int64_t>(widest, narrow ? 128 : 256);
     }
     const int64_t vectors = ceil_div(width, kLanes<S>);
-    const int64_t panels = ceil_div(vectors, widest / kVectorBytes);
+    int64_t panels = ceil_div(vectors, widest / kVectorBytes);
+    // Gathering lines that another core has just written can take longer than all the rest. So if
+    // there are columns enough, the threads share out the panels, and otherwise each may make its
+    // own copy of a small one.
+    const int64_t shared_out = round_up(panels, threads);
+    const int64_t own_line = ceil_div(vectors, shared_out) * kVectorBytes;
+    own_panels = packed && threads > 1 && width * int64_t(sizeof(S)) >= 128 * shared_out &&
+                 threads * sources * own_line <= kLastCache;
+    if (own_panels) panels = shared_out;
     step = int(ceil_div(vectors, panels)) * kLanes<S>;
 
     const int pitch = loops_for<S>(int(std::min<int64_t>(step, width))).pitch;
@@ -71,13 +80,14 @@ struct Plan {
     const int64_t longest = std::is_same_v<T, S> ? kMaxRun : std::min(kMaxRun, kBuffer<S> / step);
     run = std::clamp<int64_t>(threads > 1 ? rows / (8 * threads) : rows, 1, longest);
 
-    // Gathering lines that another core has just written can take longer than all the rest.
     copy_size = round_up(sources * (packed ? pitch : 1), 32);
-    const int64_t small = !packed || line <= 32 ? 2 * kMegabyte : kMegabyte / 4;
-    own_copies = copy_size * int64_t(sizeof(S)) <= small && sources * threads <= 4 * gathers &&
-                 (packed || !sums);
+    const bool read_often = !packed || line <= 32 || entries >= 2 * threads * sources;
+    const int64_t small = read_often ? 2 * kMegabyte : kMegabyte / 2;
+    own_copies = own_panels || (copy_size * int64_t(sizeof(S)) <= small &&
+                                sources * threads <= 4 * gathers && (packed || !sums));
     tile_sums = copy_size * (own_copies ? threads : 1);
-    weights = tile_sums + (sums ? ceil_div(sources, kTile) * step : 0);
+    sums_size = sums ? ceil_div(sources, kTile) * step : 0;
+    weights = tile_sums + sums_size * (own_panels ? threads : 1);
     size = weights + (weighted ? entries : 0);
   }
 };
@@ -181,6 +191,9 @@ struct Job {
       fill_scales(op.source_scale, begin, end - begin, copy + begin);
       wait_for_team();
     }
+    if (plan.own_panels) {
+      return shares.work(thread, 0, [&](int64_t panel) { do_panel(panel, thread, threads, copy); });
+    }
     for (int64_t column = 0; column < width; column += plan.step) {
       const int columns = int(std::min<int64_t>(plan.step, width - column));
       if (plan.packed || sums) {
@@ -191,6 +204,20 @@ struct Job {
       if (sums && thread == 0) add_tile_sums(tile_sums, tiles, columns, column_sums + column);
       shares.work(thread, column / plan.step,
                   [&](int64_t run) { sum(run * plan.run, column, columns, copy); });
+    }
+  }
+
+  void do_panel(int64_t panel, int thread, int threads, S* copy) const {
+    const int64_t sources = x.shape[0], column = panel * plan.step;
+    const int columns = int(std::min<int64_t>(plan.step, x.shape[1] - column));
+    S* tile_sums = column_sums ? workspace + plan.tile_sums + thread * plan.sums_size : nullptr;
+    pack(0, sources, column, columns, copy, tile_sums);
+    if (column_sums)
+      add_tile_sums(tile_sums, ceil_div(sources, kTile), columns, column_sums + column);
+    // Adjacent panels can share a cache line of the output, so each thread starts at other rows.
+    const int64_t runs = out ? ceil_div(op.rows.count, plan.run) : 0;
+    for (int64_t run = 0; run < runs; ++run) {
+      sum((run + runs * thread / threads) % runs * plan.run, column, columns, copy);
     }
   }
 
@@ -266,7 +293,8 @@ int64_t aggregate(const Context& ctx, const Tensor& x, const Tensor& gate, const
                      column_sums.data<S>(),
                      plan,
                      static_cast<S*>(scratch.address())};
-    Shares shares(plan.threads, out ? ceil_div(op.rows.count, plan.run) : 0);
+    const int64_t runs = out ? ceil_div(op.rows.count, plan.run) : 0;
+    Shares shares(plan.threads, plan.own_panels ? ceil_div(x.shape[1], plan.step) : runs);
     if (plan.threads == 1) return job.work(shares, 0, 1);
 #pragma omp parallel num_threads(plan.threads)
     job.work(shares, omp_get_thread_num(), omp_get_num_threads());
