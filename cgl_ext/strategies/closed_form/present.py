@@ -59,6 +59,7 @@ class Refitting(Strategy):
     """
 
     takes_steps: ClassVar[bool] = False
+    model_settings: ClassVar[tuple[str, ...]] = ()
 
     @property
     def has_model(self) -> bool:

@@ -73,7 +73,11 @@ class NormalEquations:
 
     def _factorize(self, ridge: float) -> Tensor:
         self._upper.diagonal().copy_(self._diagonal + ridge * self._trace)
-        return torch.linalg.cholesky(self._upper.T)  # It reads only the half that is filled.
+        factor, failed = torch.linalg.cholesky_ex(self._upper.T)  # It reads only the filled half.
+        # The rounding of float32 products can outweigh a very small ridge.
+        if failed and ridge < MOST_RIDGE:
+            return self._factorize(ridge * STEP**2)
+        return factor
 
     def _likeliest(self) -> float:
         """The ridge under which the labels have the highest marginal likelihood."""
@@ -143,17 +147,15 @@ class CentredRidge:
     """The regression with a free intercept. A row's scores, `z @ weight + offset`, say how far it
     moves each class's share from that among all rows."""
 
-    def __init__(self, sums: Sums) -> None:
+    def __init__(self, sums: Sums, ridge: float | None = None) -> None:
         self._rows = float(sums.counts.sum())
         self._mean, self._shares = sums.totals.sum(1) / self._rows, sums.counts / self._rows
         upper = sums.upper()
-        # Sums of float32 products are too rough for the variance of rows that hardly vary.
-        least_trace = 0.1 * float(upper.trace())
+        trace = float(upper.trace())
         upper.addr_(self._mean, self._mean, alpha=-self._rows)
         right = sums.totals - self._mean.outer(sums.counts)
         energy = self._rows * (1 - float(self._shares.square().sum()))
-        trace = max(float(upper.trace()), least_trace)
-        self._solved = NormalEquations(upper, right, self._rows, energy, trace)
+        self._solved = NormalEquations(upper, right, self._rows, energy, trace, ridge)
         self.weight = self._solved.weight
         self.offset = -self._mean @ self.weight
 

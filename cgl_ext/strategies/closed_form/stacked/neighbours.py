@@ -3,29 +3,47 @@
 import torch
 from torch import Tensor
 
-from cgl_ext.graph import Graph
+from cgl_ext.graph import Block, Graph
 from cgl_ext.ops.aggregate import gcn_aggregate
 from cgl_ext.strategies.closed_form.stacked.draws import Folds
 
-ROUNDS, ONWARD = 10, 0.8  # Label propagation passes this share on in each of its rounds.
+ONWARD = 0.85  # Label propagation passes this share on in each round.
+ROUNDS, FEWER_ROUNDS, MANY_EDGES = 12, 6, 2**20  # Rounds are most of an update on a large graph.
+USUAL_WEIGHTS = (0.0, 1.5)
 
 
-def neighbours_mean(x: Tensor, graph: Graph) -> Tensor:
+class Hops:
+    """A graph, and the nodes whose results are wanted. The last hop is taken for those alone."""
+
+    def __init__(self, graph: Graph, nodes: Tensor | None) -> None:
+        self.graph, self._nodes = graph, nodes
+        self.last = graph if nodes is None else graph.block(nodes, transpose=False, compact=False)
+
+    def wanted(self, rows: Tensor) -> Tensor:
+        return rows if self._nodes is None else rows.index_select(0, self._nodes)
+
+    def means(self, x: Tensor) -> list[Tensor]:
+        """The mean of `x` over each wanted node's neighbours, and the mean of their means."""
+        near = neighbours_mean(x, self.graph)
+        return [self.wanted(near), neighbours_mean(near, self.last)]
+
+
+def neighbours_mean(x: Tensor, graph: Graph | Block) -> Tensor:
     return gcn_aggregate(x, graph, norm="mean", self_loops=False)
 
 
-def label_shares(graph: Graph, one_hot: Tensor) -> tuple[Tensor, Tensor]:
+def label_shares(hops: Hops, one_hot: Tensor, returns: Tensor) -> list[Tensor]:
     """The chance that a walk of one step, and of two, ends at another node of each class."""
-    near = neighbours_mean(one_hot, graph)
-    returned = one_hot * _chance_of_return(graph)
-    far = neighbours_mean(near, graph).sub_(returned)
+    near, far = hops.means(one_hot)
+    returned = hops.wanted(one_hot) * hops.wanted(returns)
+    far -= returned
     # What rounding leaves of the difference would give the node's own label away.
-    return near, far.masked_fill_(far <= returned.mul_(1e-4), 0)
+    return [near, far.masked_fill_(far <= returned.mul_(1e-4), 0)]
 
 
-def propagation_scores(graph: Graph, one_hot: Tensor, nodes: Tensor) -> list[Tensor]:
-    """The two experts of label propagation, for `nodes`."""
-    return _experts(_propagate(graph, one_hot)[nodes])
+def propagation_scores(hops: Hops, one_hot: Tensor) -> list[Tensor]:
+    """The two experts of label propagation."""
+    return _experts(hops.wanted(propagate(hops.graph, one_hot)))
 
 
 def propagation_held_out(graph: Graph, folds: Folds) -> list[Tensor]:
@@ -34,14 +52,15 @@ def propagation_held_out(graph: Graph, folds: Folds) -> list[Tensor]:
     for places, shown in folds.groups():
         start = shown.new_zeros(graph.num_nodes, len(places), folds.classes)
         start[folds.nodes] = folds.one_hot()[:, None] * shown
-        spread = _propagate(graph, start.flatten(1)).view(start.shape)
+        spread = propagate(graph, start.flatten(1)).view(start.shape)
         parts += [spread[folds.nodes[place], column] for column, place in enumerate(places)]
     return _experts(torch.cat(parts))
 
 
-def _propagate(graph: Graph, start: Tensor) -> Tensor:
+def propagate(graph: Graph, start: Tensor) -> Tensor:
+    """`start`, plus what arrives of it after one round, two rounds and so on."""
     spread = start
-    for _ in range(ROUNDS):
+    for _ in range(ROUNDS if graph.num_edges < MANY_EDGES else FEWER_ROUNDS):
         spread = gcn_aggregate(spread, graph)
         torch.add(start, spread, alpha=ONWARD, out=spread)
     return spread
@@ -52,7 +71,7 @@ def _experts(spread: Tensor) -> list[Tensor]:
     return [shares, (shares + 0.01).log_().div_(4)]
 
 
-def _chance_of_return(graph: Graph) -> Tensor:
+def chance_of_return(graph: Graph) -> Tensor:
     """For each node, `[nodes, 1]`, the chance that a walk of two steps comes back to it."""
     step = 1 / graph.degree().clamp_(min=1).float()[:, None]
     if graph.directed:

@@ -1,39 +1,46 @@
 """When `stacked` fits anew, and what it keeps."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from cgl_ext._memory import check_fits
 from cgl_ext.strategies.closed_form.present import Change, Present, Refitting
-from cgl_ext.strategies.closed_form.stacked.combiner import fit_combiner
+from cgl_ext.strategies.closed_form.stacked.combiner import Combiner
 from cgl_ext.strategies.closed_form.stacked.draws import Folds, draws_of
+from cgl_ext.strategies.closed_form.stacked.drift import can_wait, drift_of, reached_by
 from cgl_ext.strategies.closed_form.stacked.experts import Experts
 
-
-class _Fit(NamedTuple):
-    experts: Experts
-    folds: Folds
-    held_out: Tensor  # [held-out nodes, classes, experts]
-    model: dict[str, Any]
+ROWS = 2**12  # This many nodes' scores are combined at once.
 
 
 @dataclass
 class Stacked(Refitting):
     """Ridge regressions on features and on neighbours' labels, and label propagation, weighed by
     a logistic regression on their held-out scores. The model is a function of today's graph,
-    features, labels and seed, in whatever order they came."""
+    features, labels and seed, in whatever order they came.
 
-    model_settings: ClassVar[tuple[str, ...]] = ()
+    Its state holds the weights as "model", every node's "logits", and the "drift" of the graph
+    since the weights were fitted.
+    """
 
     @torch.no_grad()
     def fit(self, present: Present, change: Change | None = None) -> None:
-        experts, _, _, model = _fit(present, hold_all=False)
-        nodes = torch.arange(present.graph.num_nodes, device=present.graph.device)
-        logits = _logits(model, experts.scores(nodes)).masked_fill_(present.removed[:, None], 0)
-        self.state = {"model": model, "logits": logits}
+        logits = torch.zeros(len(present.labels), present.classes, device=present.graph.device)
+        nodes: Tensor | slice
+        drift = None if change is None else self.state["drift"] + drift_of(present, change)
+        if change is not None and drift is not None and can_wait(present, drift):
+            model, nodes = self.state["model"], reached_by(present, change)
+            experts = _experts_of(model, present, nodes)
+            logits[: len(change.before.labels)] = self.state["logits"]
+        else:
+            experts, _, _, model = _fit(present, hold_all=False)
+            nodes, drift = slice(None), logits.new_zeros(1 + present.classes)
+        logits[nodes] = _logits(model, experts.scores())
+        logits.masked_fill_(present.removed[:, None], 0)
+        self.state = {"model": model, "logits": logits, "drift": drift}
 
     def scores(self, nodes: Tensor) -> Tensor:
         return self.state["logits"].index_select(0, nodes)
@@ -41,14 +48,21 @@ class Stacked(Refitting):
     @torch.no_grad()
     def embed(self, present: Present, nodes: Tensor) -> Tensor:
         model = self.state["model"]
-        scores = _experts_of(model, present).scores(nodes)
+        scores = _experts_of(model, present, nodes).scores()
         return torch.cat([part[:, model["places"]] for part in scores], dim=1)
 
     @torch.inference_mode(False)
     @torch.no_grad()
     def held_out(self, present: Present) -> Tensor:
         _, folds, scores, model = _fit(present, hold_all=True)
-        return _logits(model, [*scores[folds.nodes.argsort()].unbind(2)]).softmax(1)
+        return _logits(model, scores)[folds.nodes.argsort()].softmax(1)
+
+
+class _Fit(NamedTuple):
+    experts: Experts
+    folds: Folds
+    held_out: list[Tensor]
+    model: dict[str, Any]
 
 
 def _fit(present: Present, hold_all: bool) -> _Fit:
@@ -60,14 +74,14 @@ def _fit(present: Present, hold_all: bool) -> _Fit:
     folds = Folds.of(labels, classes, draws, hold_all)
     experts, held_out = Experts.fitted(present, labels, folds, draws)
     # A node whose class no other fold has says nothing about how good the experts are.
-    usable = folds.others_of_class() > 0
-    weights, biases = fit_combiner(
-        held_out[usable],
-        folds.labels[folds.held][usable],
-        held_out.new_tensor(experts.usual_weights),
+    usable = (folds.others_of_class() > 0).nonzero()[:, 0]
+    combiner = Combiner.fit(
+        [scores[usable] for scores in held_out],
+        folds.labels[usable],
+        experts.usual_weights,
         folds.labels.bincount(),
     )
-    model = {"places": places, "experts": experts.weights, "weights": weights, "biases": biases}
+    model = {"places": places, "experts": experts.weights, "combiner": vars(combiner)}
     return _Fit(experts, folds, held_out, model)
 
 
@@ -85,12 +99,11 @@ def _placed(labels: Tensor, places: Tensor) -> Tensor:
     return torch.where(labels < 0, labels, places[labels])
 
 
-def _experts_of(model: dict[str, Any], present: Present) -> Experts:
-    return Experts(present, _placed(present.labels, model["places"]), model["experts"])
+def _experts_of(model: dict[str, Any], present: Present, nodes: Tensor) -> Experts:
+    return Experts(present, _placed(present.labels, model["places"]), model["experts"], nodes)
 
 
 def _logits(model: dict[str, Any], scores: list[Tensor]) -> Tensor:
-    total = model["biases"].repeat(len(scores[0]), 1)
-    for part, weight in zip(scores, model["weights"], strict=True):
-        total.addcmul_(part, weight)
-    return total.index_select(1, model["places"])
+    combiner = Combiner(**model["combiner"])
+    slabs = zip(*(part.split(ROWS) for part in scores), strict=True)
+    return torch.cat([combiner.logits(slab).index_select(1, model["places"]) for slab in slabs])

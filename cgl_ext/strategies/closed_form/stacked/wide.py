@@ -16,10 +16,10 @@ from cgl_ext.ops.sparse_matmul import sparse_matmul
 from cgl_ext.strategies.closed_form.stacked.draws import Folds, scrambled
 from cgl_ext.strategies.closed_form.stacked.neighbours import neighbours_mean
 
-RIDGE = 1.0  # This is relative to a row's squared length.
+RIDGE = 1.5  # This is relative to a row's squared length.
 TOLERANCE, MOST_STEPS = 0.03, 50  # A solve ends when its residual has shrunk to this share.
 SKETCH = 62  # The lengths of propagated rows are measured in this many random directions.
-PRIOR = (1.0, 2.0, 1.0)
+USUAL_WEIGHTS = (2.0, 4.0, 2.0)
 
 
 def _own(h: Tensor, graph: Graph) -> Tensor:
