@@ -46,43 +46,51 @@ struct Plan {
     const int64_t work = (gathers + sources) * ceil_div(width, 32);
     threads = work < 30'000 ? 1 : ctx.threads;
 
+    const int64_t row_bytes = width * sizeof(S);
     const bool plain = std::is_same_v<T, S> && (x.strides[1] == 1 || width == 1);
     const bool dense = entries >= 32 * sources;
-    // A packed panel also lies on huge pages, which x may not, so a large x is packed sooner.
-    const bool large = sources * width * int64_t(sizeof(S)) > 4 * kMegabyte;
-    const int64_t reads_to_pack = width <= 16 && !weighted ? 2 : large ? 4 : 32;
+    // Gathering lines that another core has just written can take longer than all the rest. So if
+    // there are columns enough, the threads share out the panels. That works best where panels are
+    // whole cache lines of the output, and then they may as well be narrow enough for a near cache.
+    const bool divisible =
+        threads > 1 && row_bytes >= 256 * threads && 128 * sources * threads <= kLastCache;
+    const bool whole_lines = divisible && row_bytes % 64 == 0;
+    // A packed panel lies on huge pages, which x may not, so a large x is packed sooner.
+    const bool large = sources * row_bytes > 8 * kMegabyte;
+    const int64_t reads_to_pack = whole_lines || (width <= 16 && !weighted) ? 2 : large ? 4 : 32;
     packed = gated || !plain || entries >= reads_to_pack * sources;
+
     // Further passes over the entries cost less than missing the last cache. On a dense graph they
     // even cost less than missing the nearer ones more often.
     int64_t widest = kMaxVectors<S> * kVectorBytes;
-    if (packed && width * sizeof(S) > 256) {
-      const bool narrow = 128 * sources <= kLastCache && (dense || 256 * sources > kLastCache);
-      if (narrow || dense || widest * sources > kLastCache)
-        widest = std::min<int64_t>(widest, narrow ? 128 : 256);
+    if (packed && row_bytes > 256) {
+      const bool crowded = dense || widest * sources > kLastCache;
+      const bool narrow = whole_lines || dense || 256 * sources > kLastCache;
+      if (crowded) widest = std::min<int64_t>(widest, 256);
+      if (narrow && 128 * sources <= kLastCache) widest = std::min<int64_t>(widest, 128);
     }
     const int64_t vectors = ceil_div(width, kLanes<S>);
     int64_t panels = ceil_div(vectors, widest / kVectorBytes);
-    // Gathering lines that another core has just written can take longer than all the rest. So if
-    // there are columns enough, the threads share out the panels, and otherwise each may make its
-    // own copy of a small one.
-    const int64_t shared_out = round_up(panels, threads);
-    const int64_t own_line = ceil_div(vectors, shared_out) * kVectorBytes;
-    own_panels = packed && threads > 1 && width * int64_t(sizeof(S)) >= 128 * shared_out &&
-                 threads * sources * own_line <= kLastCache;
-    if (own_panels) panels = shared_out;
+    own_panels = packed && divisible && threads * sources * widest <= kLastCache;
+    if (own_panels) panels = round_up(panels, threads);
     step = int(ceil_div(vectors, panels)) * kLanes<S>;
 
     const int pitch = loops_for<S>(int(std::min<int64_t>(step, width))).pitch;
     const int64_t line = pitch * sizeof(S), panel = sources * line;
-    lookahead = line < 64 || (line < 128 && panel <= 2 * kMegabyte) ? 0 : 24;
+    lookahead = line < 64 || (line < 128 && panel <= 2 * kMegabyte) ? 0
+                : panel <= 8 * kMegabyte                            ? 24
+                                                                    : 48;
     // With fewer rows, the branch predictor learns their lengths.
     by_length = !dense && line <= 32 && panel <= 2 * kMegabyte && rows > 8'000 * threads;
     const int64_t longest = std::is_same_v<T, S> ? kMaxRun : std::min(kMaxRun, kBuffer<S> / step);
     run = std::clamp<int64_t>(threads > 1 ? rows / (8 * threads) : rows, 1, longest);
 
     copy_size = round_up(sources * (packed ? pitch : 1), 32);
-    const bool read_often = !packed || line <= 32 || entries >= 2 * threads * sources;
-    const int64_t small = read_often ? 2 * kMegabyte : kMegabyte / 2;
+    // Threads that share a panel each make their own copy of it, if that is small or read often.
+    const bool read_often = entries >= 2 * threads * sources;
+    const int64_t small = packed && read_often    ? kLastCache / threads
+                          : !packed || line <= 32 ? 2 * kMegabyte
+                                                  : kMegabyte / 2;
     own_copies = own_panels || (copy_size * int64_t(sizeof(S)) <= small &&
                                 sources * threads <= 4 * gathers && (packed || !sums));
     tile_sums = copy_size * (own_copies ? threads : 1);

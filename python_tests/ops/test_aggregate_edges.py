@@ -106,8 +106,9 @@ def test_only_one_input_needs_a_gradient(real_device, wanted):
 
 @pytest.mark.native
 @pytest.mark.parametrize("weighted", [False, True])
-def test_the_same_bits_for_any_thread_count(weighted):
-    edges, arguments = case("cpu", 3000, 50_000, 20, torch.float32)
+@pytest.mark.parametrize("width", [20, 208])
+def test_the_same_bits_for_any_thread_count(weighted, width):
+    edges, arguments = case("cpu", 3000, 50_000, width, torch.float32)
     edges[:, ::5000] = 11
     call = partial(with_gradients, layer(gcn_aggregate, edges, weighted), arguments)
     assert_close(with_threads(1, call), with_threads(3, call), rtol=0, atol=0)
