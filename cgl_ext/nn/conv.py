@@ -1,16 +1,17 @@
 """Graph layers. Each takes a `Graph`, or a `Block` and the rows of its sources."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from cgl_ext._errors import InputError, require
+from cgl_ext._errors import require
 from cgl_ext.features import SparseRows
 from cgl_ext.graph import Block, Graph
+from cgl_ext.nn.convolution import convolve, product
 from cgl_ext.ops.aggregate import gcn_aggregate
 from cgl_ext.ops.mlp import linear
-from cgl_ext.ops.sparse_matmul import sparse_matmul
 
 
 class Propagated(NamedTuple):
@@ -21,10 +22,6 @@ class Propagated(NamedTuple):
 
 
 Input = Tensor | SparseRows | Propagated
-
-
-def product(x: Tensor | SparseRows, weight: Tensor) -> Tensor:
-    return sparse_matmul(x, weight) if isinstance(x, SparseRows) else linear(x, weight)
 
 
 class Dense(nn.Module):
@@ -82,25 +79,21 @@ class GCNConv(Dense):
 
     def spread(self, projected: Tensor, graph: Graph | Block) -> Tensor:
         """The part of `forward` that follows `x @ weight`."""
-        return gcn_aggregate(
-            projected,
-            graph,
-            norm=self.norm,
-            self_loops=self.self_loops,
-            bias=self.bias,
-            activation=self.activation,
-        )
+        return self._aggregate(graph, projected, self.bias, self.activation is not None)
 
     def forward(self, x: Input, graph: Graph | Block) -> Tensor:
-        if isinstance(x, Tensor):
-            width, out_features = self.weight.shape
-            if x.dim() != 2 or x.shape[1] != width:
-                raise InputError(f"expected x of shape [nodes, {width}], got {list(x.shape)}")
-            if width <= out_features:
-                x = self.propagate(x, graph)
         if isinstance(x, Propagated):
             return self.affine(x.neighbours)
-        return self.spread(product(x, self.weight), graph)
+        spread = partial(self._aggregate, graph)
+        return convolve(x, self.weight, self.bias, spread, self.activation is not None)
+
+    def _aggregate(
+        self, graph: Graph | Block, x: Tensor, bias: Tensor | None, relu: bool
+    ) -> Tensor:
+        activation = "relu" if relu else None
+        return gcn_aggregate(
+            x, graph, norm=self.norm, self_loops=self.self_loops, bias=bias, activation=activation
+        )
 
 
 class SAGEConv(nn.Module):
