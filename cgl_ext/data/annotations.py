@@ -75,12 +75,10 @@ def _numbers_in_order(texts: list[str]) -> list[float]:
 
 
 def as_masks(split: Any, nodes: int) -> Masks:
-    """A split from three masks, of which `val` may be None, or from a word for each node."""
-    if not (isinstance(split, tuple | list) and len(split) == 3 and not _is_text(split[0])):
+    """A split from three masks, of which the last two may be None, or from a word for each node."""
+    if not (isinstance(split, tuple | list) and len(split) == 3 and np.ndim(split[0]) > 0):
         split = _masks_of_words(np.strings.lower(_texts(split)))
-    train, test = _mask(split[0], nodes, "train"), _mask(split[2], nodes, "test")
-    val = torch.zeros(1, nodes, dtype=torch.bool) if split[1] is None else split[1]
-    parts = train, _mask(val, nodes, "val"), test
+    parts = [_mask(mask, nodes, part) for mask, part in zip(split, Masks._fields, strict=True)]
     # Some publishers give many training masks and one test mask.
     counts = sorted({len(part) for part in parts} - {1})
     require(len(counts) <= 1, f"the masks hold different numbers of splits: {counts}")
@@ -105,7 +103,7 @@ def _masks_of_words(words: np.ndarray) -> list[np.ndarray]:
 
 
 def _mask(mask: Any, nodes: int, part: str) -> Tensor:
-    given = as_tensor(f"the {part} mask", mask).cpu()
+    given = as_tensor(f"the {part} mask", np.zeros(nodes, bool) if mask is None else mask).cpu()
     # PyG keeps several splits in columns, and .npz files keep them in rows.
     rows = given.T if given.dim() == 2 and given.shape[1] != nodes else torch.atleast_2d(given)
     require(

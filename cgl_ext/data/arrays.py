@@ -61,7 +61,7 @@ def read_sparse(path: Path) -> sparray:
         arrays = Npz(path)
         if "format" not in arrays:
             raise InputError("not a SciPy sparse matrix; save dense features with numpy.save")
-        layout = arrays["format"].astype(str).item()
+        layout = "".join(arrays["format"].astype(str).flat)
         shape = checked_shape(arrays["shape"])
         if layout == "csr":
             return arrays.csr()

@@ -26,8 +26,8 @@ def reading(path: Path | str) -> Iterator[None]:
         raise FileError(f"{error.filename or path}: there is no such file") from None
     except (EOFError, zlib.error, zipfile.BadZipFile, BadGzipFile, lzma.LZMAError) as error:
         raise FileError(f"{path}: the file is cut short or damaged ({error})") from None
-    except ValueError as error:
-        raise FileError(f"{path}: {str(error).strip()}") from None
+    except InputError as error:
+        raise FileError(f"{path}: {error}") from None
 
 
 @contextmanager

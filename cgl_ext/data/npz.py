@@ -22,7 +22,7 @@ def read_npz(path: Path) -> Dataset:
         optional: dict[str, Any] = {key: arrays.get(key) for key in ("time", "task", "split")}
         for end in ("mask", "masks"):
             if (train := arrays.get(f"train_{end}")) is not None:
-                optional["split"] = train, arrays.get(f"val_{end}"), arrays[f"test_{end}"]
+                optional["split"] = train, arrays.get(f"val_{end}"), arrays.get(f"test_{end}")
         if "node_labels" in arrays:
             x, pairs, y = (arrays[key] for key in ("node_features", "edges", "node_labels"))
             require(pairs.shape[1:] == (2,), f'"edges" must be [edges, 2], not {list(pairs.shape)}')

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cgl_ext._errors import InputError, require
+from cgl_ext._errors import InputError
 from cgl_ext.data.dataset import Dataset
 from cgl_ext.data.ogb_raw import read_ogb_split
 
@@ -34,15 +34,19 @@ def from_object(source: Any) -> Dataset:
 
 def _parts(graph: Any, name: str) -> dict[str, Any]:
     """The attributes of a PyG `Data`, under the names of a `Dataset`'s."""
-    keys = ("x", "edge_index", "y", "time", "edge_time", "task", "split")
-    parts = {key: getattr(graph, key, None) for key in keys}
-    if parts["time"] is not None and len(parts["time"]) != graph.num_nodes:
-        parts["edge_time"] = parts.pop("time")  # PyG's `time` may belong to the edges.
+    parts = {key: getattr(graph, key, None) for key in ("x", "edge_index", "y")}
+    edges = 0 if parts["edge_index"] is None else len(parts["edge_index"][0])
+    # PyG's `time` belongs to the nodes or to the edges, and any name may describe the whole graph.
+    for key in ("edge_time", "time", "task", "split"):
+        values = getattr(graph, key, None)
+        if key != "edge_time" and np.shape(values)[:1] == (graph.num_nodes,):
+            parts[key] = values
+        elif key.endswith("time") and np.shape(values)[:1] == (edges,):
+            parts.setdefault("edge_time", values)
     if (years := getattr(graph, "node_year", None)) is not None:
         parts["time"] = years
     train, val, test = (getattr(graph, f"{part}_mask", None) for part in ("train", "val", "test"))
     if train is not None:
-        require(test is not None, f"{name} has a train_mask, so it needs a test_mask too")
         parts["split"] = train, val, test
     return parts
 

@@ -73,6 +73,14 @@ def test_a_given_split_without_validation_nodes_runs_but_chooses_nothing():
         cgl.sweep(data, "bare", grid={"lr": [0.1, 0.2]}, **TINY)
 
 
+@pytest.mark.parametrize(("scenario", "edges"), [("time", "evolving"), ("task", "isolated")])
+def test_a_run_on_a_gpu_scores_like_one_on_the_cpu(gpu, scenario, edges):
+    settings = {**TINY, "scenario": scenario, "edges": edges, "accuracy": "auc"}
+    (here,) = cgl.run(DATA, "bare", **settings | {"device": str(gpu)})["results"]
+    assert here["runs"][0]["device"] != "cpu"
+    assert here["ap"] == pytest.approx(cgl.run(DATA, "bare", **settings)["results"][0]["ap"], abs=1)
+
+
 def test_auc_needs_two_classes_a_task():
     with pytest.raises(cgl.InputError, match=r"task 1 .* has no AUC"):
         cgl.run(DATA, "bare", accuracy="auc", classes_per_task=1)

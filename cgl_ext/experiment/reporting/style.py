@@ -46,7 +46,7 @@ _DASHES = ("-", "--", ":", "-.")
 
 
 class Palette:
-    """One colour and marker for each strategy. With SSRM, a strategy is a paler shade of itself."""
+    """One colour and marker for each strategy. With SSRM, it is paler and dashed."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._colours = dict(_COLOURS)
@@ -67,7 +67,7 @@ class Palette:
         for at, strategy in enumerate(strategies):
             base, earlier = strategy.removesuffix("+ssrm"), strategies[:at].count(strategy)
             marker = [*self._colours].index(base) + 3 * (base != strategy) + earlier
-            dashes = _DASHES[earlier % len(_DASHES)]
+            dashes = _DASHES[(earlier + (base != strategy)) % len(_DASHES)]
             shape = _MARKERS[marker % len(_MARKERS)]
             styles.append({"color": self.colour(strategy), "marker": shape, "linestyle": dashes})
         return styles

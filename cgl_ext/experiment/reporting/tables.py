@@ -17,7 +17,7 @@ from cgl_ext.experiment.reporting.grouping import (
 _MEANINGS = {
     "AP": "mean score on all tasks at the end",
     "AF": "mean change on earlier tasks (negative is forgetting)",
-    "FAF": "the same over all tasks",
+    "FAF": "AF with the last task's 0 in the mean",
     "FWT": "points above chance on a task before learning it",
     "memory": "all that the strategy keeps or reads again",
 }
