@@ -9,7 +9,7 @@ option(CGL_SANITIZE "Tests only: AddressSanitizer and UBSan" OFF)
 # One folder of csrc/ each.
 set(ops grow block sample aggregate edge_list mmd coverage sparse_matmul adam meta_update projection
         cross_entropy)
-set(cpu_only_ops mlp)
+set(cpu_only_ops mlp find_texts)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

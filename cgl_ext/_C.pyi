@@ -276,3 +276,15 @@ def sparse_matmul(
     out: _Tensor,
     /,
 ) -> None: ...
+
+# csrc/find_texts/find_texts.h
+def find_texts(
+    starts: _Tensor,
+    bytes: _Tensor,
+    asked_starts: _Tensor,
+    asked_bytes: _Tensor,
+    seed: int,
+    table: _Tensor,
+    found: _Tensor,
+    /,
+) -> None: ...

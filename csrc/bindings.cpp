@@ -292,6 +292,7 @@ py::dict build_info() {
 #include "coverage/coverage.h"
 #include "cross_entropy/cross_entropy.h"
 #include "edge_list/edge_list.h"
+#include "find_texts/find_texts.h"
 #include "grow/grow.h"
 #include "meta_update/meta_update.h"
 #include "mlp/mlp.h"

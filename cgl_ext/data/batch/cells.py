@@ -41,8 +41,9 @@ def refuse_cells(cells: Cells, wrong: np.ndarray, message: str) -> None:
         raise CellError(row, message.replace("{}", quoted(text), 1))
 
 
-def quoted(text: str) -> str:
+def quoted(cell: object) -> str:
     """A cell for a one-line message: in quotes, cut if long, its control characters escaped."""
+    text = str(cell)
     return json.dumps(text if len(text) <= 80 else text[:77] + "...", ensure_ascii=False)
 
 
@@ -63,7 +64,13 @@ def as_text(cells: Cells) -> Cells:
         whole = (np.floor(values) == values) & (np.abs(values) < 2**63)
         digits = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(TEXT)
         return blanked(pc.if_else(whole, digits, cells.cast(TEXT)), np.isnan(values))
-    text = pc.utf8_trim(cells.cast(TEXT), _PADDING)
+    text = cells.cast(TEXT)
+    starts, data = text_bytes(text)
+    used = data[starts[0] : starts[-1]].view(np.int8)  # Bytes outside ASCII become negative.
+    if used.min(initial=127) <= ord(" "):
+        text = pc.utf8_trim(text, _PADDING)
+    elif np.count_nonzero(starts[1:] == starts[:-1]) == text.null_count == 0:
+        return text
     return blanked(text, flags(pc.equal(text, "")))
 
 

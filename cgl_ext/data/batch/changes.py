@@ -16,7 +16,6 @@ from cgl_ext.data.batch.edges import locate_edges, open_edges
 from cgl_ext.data.batch.features import Array, FeatureFile, Long, open_features, read_features
 from cgl_ext.data.batch.frames import cells_of
 from cgl_ext.data.batch.header import USUAL_NAMES, Layout, names_for
-from cgl_ext.data.batch.ids import Ids
 from cgl_ext.data.batch.known import Context, Known, refuse_repeats
 from cgl_ext.data.batch.labels import Labels, label_tables, merge_labels
 from cgl_ext.data.batch.nodes import describe, open_nodes
@@ -79,7 +78,7 @@ def read_update(
     rows = [_once_each(table.sheet, context) for table in tables]
     changes = [read_change(t.part, at, context) for t, at in zip(tables, rows, strict=True)]
     listed = np.concatenate([np.empty(0, np.int64), *rows])
-    ids = Ids(known.ids.texts.take(listed))
+    ids = known.ids.take(listed)
     files = [open_features(source, ids, context) for source in each(features, "features")]
     changes += _from_feature_files(files, listed, context)
     given = [
@@ -131,7 +130,7 @@ def read_ids(
     context = Context(known, options or FileOptions())
     sheets = _id_tables(source, context)
     positions = np.concatenate([np.empty(0, np.int64), *map(context.positions, sheets)])
-    return known.ids.texts.take(positions).to_numpy(zero_copy_only=False), positions
+    return known.ids.take(positions).to_numpy(zero_copy_only=False), positions
 
 
 def _id_list(source: Any) -> list[Any] | None:
@@ -159,7 +158,7 @@ def _id_tables(source: Any, context: Context) -> list[Sheet]:
 
 def _once_each(sheet: Sheet, context: Context) -> np.ndarray:
     positions = context.positions(sheet)
-    refuse_repeats(Ids(context.known.ids.texts.take(positions)), sheet.where)
+    refuse_repeats(context.known.ids.take(positions), sheet.where)
     return positions
 
 
@@ -176,6 +175,6 @@ def _from_feature_files(
         long = [context.positions(file.sheet) for file in others if isinstance(file, Long)]
         nodes = np.unique(np.concatenate(long)) if long else listed
         require(bool(long) or len(nodes) > 0, "an array of features needs a file of nodes")
-        values = read_features(others, Ids(context.known.ids.texts.take(nodes)), context)
+        values = read_features(others, context.known.ids.take(nodes), context)
         changes.append(Change(nodes, np.arange(values.numbers.shape[1]), values))
     return changes

@@ -13,7 +13,7 @@ from cgl_ext.data.batch.header import header_key, is_named
 from cgl_ext.data.batch.kinds import guess_column, why_left_out
 from cgl_ext.data.batch.known import Context
 from cgl_ext.data.batch.numbers import decimal_mark, to_numbers, to_vectors
-from cgl_ext.data.batch.progress import progress
+from cgl_ext.data.batch.progress import in_parallel
 from cgl_ext.data.batch.schema import Column, Schema
 from cgl_ext.data.batch.sheet import Sheet
 from cgl_ext.data.batch.values import Change, Values
@@ -175,27 +175,35 @@ def _read(sheet: Sheet, given: dict[int, int], context: Context) -> Values:
         c: schema.columns[at].form for at, c in given.items() if schema.columns[at].kind == "number"
     }
     mark = decimal_mark(sheet, units, options.decimal)
-    numbers, texts = np.full((schema.numeric_width, len(sheet)), np.nan), {}
-    with progress(f"Converting {sheet.name}", len(given)) as advance:
-        for at, source in given.items():
-            column, cells, start = schema.columns[at], sheet.columns[source], schema.starts[at]
-            try:
-                if column.is_text:
-                    texts[column.name] = as_text(cells)
-                elif column.kind == "number":
-                    numbers[start] = to_numbers(cells, mark, column.form)
-                elif column.kind == "date":
-                    numbers[start] = seconds(
-                        to_dates(cells, options.date_order, column.form or None)
-                    )
-                elif column.kind == "vector":
-                    numbers[start : start + column.width] = to_vectors(cells, column.width).T
-            except CellError as error:
-                name = quoted(sheet.names[source])
-                first = "" if context.known.num_nodes else f"read it with --category {name}, "
-                raise FileError(
-                    f"{sheet.where(error.row)}: the column {name} {error}; correct it, {first}"
-                    f"or leave the column out with --ignore {name}"
-                ) from None
-            advance(1)
-    return Values(np.ascontiguousarray(numbers.T), texts)
+    numbers, texts = np.empty((schema.numeric_width, len(sheet))), {}
+
+    def convert(at: int) -> None:
+        column, rows = schema.columns[at], slice(schema.starts[at], schema.starts[at + 1])
+        if at not in given or column.is_text or column.kind == "empty":
+            numbers[rows] = np.nan
+        try:
+            if at in given and column.is_text:
+                texts[column.name] = as_text(sheet.columns[given[at]])
+            elif at in given and column.kind != "empty":
+                numbers[rows] = _numbers(column, sheet.columns[given[at]], mark, options.date_order)
+        except CellError as error:
+            name = quoted(sheet.names[given[at]])
+            first = "" if context.known.num_nodes else f"read it with --category {name}, "
+            raise FileError(
+                f"{sheet.where(error.row)}: the column {name} {error}; correct it, {first}"
+                f"or leave the column out with --ignore {name}"
+            ) from None
+
+    every = range(len(schema.columns))
+    in_parallel(f"Converting {sheet.name}", convert, every, worth_threads=len(sheet) > 50_000)
+    in_order = {name: texts[name] for name in schema.names if name in texts}
+    return Values(np.ascontiguousarray(numbers.T), in_order)
+
+
+def _numbers(column: Column, cells: Cells, mark: str, date_order: str | None) -> np.ndarray:
+    """A column of numbers, dates or vectors, with the table's rows along the last axis."""
+    if column.kind == "date":
+        return seconds(to_dates(cells, date_order, column.form or None))
+    if column.kind == "vector":
+        return to_vectors(cells, column.width).T
+    return to_numbers(cells, mark, column.form)

@@ -1,30 +1,23 @@
 """Text files with commas, tabs, semicolons, bars or spaces between their cells."""
 
-import csv
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import mode
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv as arrow_csv
 
 from cgl_ext._spreadsheet import unescaped
-from cgl_ext.data.batch.cells import TEXT, Cells, as_text, flags, holds, matching
+from cgl_ext.data.batch.cells import as_text, flags, holds, matching
 from cgl_ext.data.batch.header import COMMENT_SIGNS, HEADER_WITHIN_LINES, Layout, Start, is_named
 from cgl_ext.data.batch.known import Context
-from cgl_ext.data.batch.progress import progress
+from cgl_ext.data.batch.parsing import parse_body, split_rows
 from cgl_ext.data.batch.sheet import Sheet, without_escapes
 from cgl_ext.data.batch.sources import Content
 from cgl_ext.data.errors import FileError
 
 _SEPARATORS = ",\t;|"
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
-_LINE_END = r"\r\n?|\n"
-_BLOCK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -55,20 +48,25 @@ def read_delimited(content: Content, layout: Layout, context: Context) -> Sheet:
     names = (names + [""] * width)[:width]
 
     skipped = head.lines[first]
-    lines = _first_lines(data)
-    parser = _Parser(content.name, head.separator, width, skipped)
-    block = max(_BLOCK_BYTES, 16 * max(map(len, lines), default=0))
-    columns = parser.parse(data, sum(map(len, lines[:skipped])), block)
-    roles = {} if start.has_header else {role: at for at, role in enumerate(layout.roles)}
-    sheet = Sheet(content.name, names, columns, parser.where, roles, head.separator)
+    offset = sum(map(len, _first_lines(data)[:skipped]))
+    body = parse_body(data, offset, head.separator, width, content.name)
 
-    uneven = {row: cells for row, cells in parser.uneven.items() if any(cells)}
+    def where(row: int) -> str:
+        return f"{content.name}, line {skipped + body.lines_before(row) + 1}"
+
+    columns = body.columns
+    if body.is_open:
+        raise FileError(f"{where(len(columns[0]) - 1)}: a quote is never closed")
+    roles = {} if start.has_header else {role: at for at, role in enumerate(layout.roles)}
+    sheet = Sheet(content.name, names, columns, where, roles, head.separator)
+
+    uneven = {row: cells for row, cells in body.uneven.items() if any(cells)}
     if layout.holds == "edges":
         uneven = {row: cells for row, cells in uneven.items() if not _is_comment(cells)}
     if start.has_header or layout.holds != "edges":  # A bare edge list may have weights and more.
         _refuse_unnamed_cells(sheet, uneven, layout.holds == "edges")
     sheet = replace(sheet, shortest=_shortest(sheet, uneven, named, data.endswith((b"\n", b"\r"))))
-    for column, name in enumerate(names if parser.has_quotes else ()):
+    for column, name in enumerate(names if b'"' in data else ()):
         if not is_named(name, context.options.keep):
             _refuse_swallowed_rows(sheet, column)
     if b"'" in data:
@@ -88,22 +86,12 @@ def _single_spaced(data: bytes) -> bytes:
     return b"\n".join(b" ".join(line.split()) for line in data.splitlines()) + b"\n"
 
 
-def _split(lines: list[str], separator: str) -> Iterator[tuple[list[str], int]]:
-    """Each row's trimmed cells, and how many lines have been read after it."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    try:
-        for cells in reader:
-            yield [cell.strip() for cell in cells], reader.line_num
-    except csv.Error:  # A cell is too long for a header, as a whole line can be.
-        yield [], len(lines)
-
-
 def _find_head(lines: list[bytes], layout: Layout) -> _Head:
     """The separator under which the table starts first. Spaces count only if no other does."""
     texts = [line.decode() for line in lines]
 
     def under(separator: str, texts: list[str]) -> _Head:
-        rows, ends = zip(*_split(texts, separator), strict=True)
+        rows, ends = zip(*split_rows(texts, separator), strict=True)
         return _Head(separator, [*rows], [0, *ends], layout.find_start([*rows]))
 
     heads = [under(separator, texts) for separator in _SEPARATORS]
@@ -132,103 +120,6 @@ def _width_at_start(head: _Head) -> int:
 
 def _is_comment(cells: list[str]) -> bool:
     return cells[0].startswith(COMMENT_SIGNS)
-
-
-class _Parser:
-    """Parses the lines below the header into `width` columns, with a row for each empty line too.
-
-    pyarrow hands over the rows that have more or fewer cells. They are kept whole in `uneven`,
-    and cut or padded in the columns.
-    """
-
-    def __init__(self, name: str, separator: str, width: int, lines_above: int) -> None:
-        self._name, self._separator, self._width, self._above = name, separator, width, lines_above
-        self._multiline: list[Cells] = []
-        self.uneven: dict[int, list[str]] = {}
-        self.has_quotes = False
-
-    def parse(self, data: bytes, offset: int, block: int) -> list[Cells]:
-        self.has_quotes = data.find(b'"', offset) >= 0
-        # The empty line at the end becomes a row of its own, unless an open quote swallows it.
-        ending = b"\n\n" if self.has_quotes or offset == len(data) else b""
-        columns = self._with_uneven(self._even_rows(pa.py_buffer(data + ending)[offset:], block))
-        if not self.has_quotes:
-            return columns
-        self._multiline = [cells for cells in columns if holds(cells, "\r\n")]
-        if any(cells[-1].is_valid for cells in columns) or len(columns[0]) - 1 in self.uneven:
-            raise FileError(f"{self.where(len(columns[0]) - 1)}: a quote is never closed")
-        if f'{self._separator} "'.encode() in data:
-            columns = [*map(_unquoted_after_spaces, columns)]
-        return [cells[:-1] for cells in columns]
-
-    def where(self, row: int) -> str:
-        breaks = (pc.count_substring_regex(cells[:row], _LINE_END) for cells in self._multiline)
-        line = self._above + row + 1 + sum(pc.sum(count).as_py() or 0 for count in breaks)
-        return f"{self._name}, line {line}"
-
-    def _even_rows(self, body: pa.Buffer, block: int) -> list[Cells]:
-        names = [*map(str, range(self._width))]
-        batches = []
-        try:
-            with (
-                progress(f"Parsing {self._name}", body.size) as advance,
-                arrow_csv.open_csv(
-                    pa.BufferReader(body),
-                    # With threads, pyarrow would not know the numbers of the uneven rows.
-                    arrow_csv.ReadOptions(use_threads=False, column_names=names, block_size=block),
-                    arrow_csv.ParseOptions(
-                        delimiter=self._separator,
-                        newlines_in_values=self.has_quotes,
-                        ignore_empty_lines=False,
-                        invalid_row_handler=self._set_aside,
-                    ),
-                    arrow_csv.ConvertOptions(
-                        column_types=dict.fromkeys(names, TEXT),
-                        null_values=[""],
-                        strings_can_be_null=True,
-                        check_utf8=False,
-                    ),
-                ) as reader,
-            ):
-                for batch in reader:
-                    batches.append(batch)
-                    advance(block)
-        except pa.ArrowInvalid:  # Any text fits the columns, so a row has outgrown its block.
-            where = self.where(sum(map(len, batches)) + len(self.uneven))
-            raise FileError(
-                f"{where} or below: a row is longer than {block / 1e6:.0f} MB; "
-                "is a quote never closed?"
-            ) from None
-        table = pa.Table.from_batches(batches, reader.schema)
-        return [column.combine_chunks() for column in table.columns]
-
-    def _set_aside(self, row: arrow_csv.InvalidRow) -> str:
-        cells, _ = next(_split([row.text], self._separator))
-        self.uneven[row.number - 1] = cells or [row.text]
-        return "skip"
-
-    def _with_uneven(self, columns: list[Cells]) -> list[Cells]:
-        if not self.uneven:
-            return columns
-        is_uneven = np.zeros(len(columns[0]) + len(self.uneven), bool)
-        is_uneven[[*self.uneven]] = True
-        order = np.argsort(is_uneven, kind="stable").argsort()
-        added = (
-            pa.array(
-                [row[at] or None if at < len(row) else None for row in self.uneven.values()], TEXT
-            )
-            for at in range(self._width)
-        )
-        return [pa.concat_arrays(parts).take(order) for parts in zip(columns, added, strict=True)]
-
-
-def _unquoted_after_spaces(cells: Cells) -> Cells:
-    """pyarrow takes a quote for text if a space stands between it and the separator."""
-    quoted = matching(cells, r'^ +".*" *$')
-    if not quoted.any():
-        return cells
-    inner = pc.replace_substring_regex(cells, r'^ +"(.*)" *$', r"\1")
-    return as_text(pc.if_else(quoted, pc.replace_substring(inner, '""', '"'), cells))
 
 
 def _refuse_unnamed_cells(sheet: Sheet, uneven: dict[int, list[str]], comments: bool) -> None:

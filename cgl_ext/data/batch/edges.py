@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse as sp
 
-from cgl_ext.data.batch.cells import as_text, holds, matching, quoted
+from cgl_ext.data.batch.cells import TEXT, as_text, holds, matching, quoted
 from cgl_ext.data.batch.header import COMMENT_SIGNS, Layout, names_for
-from cgl_ext.data.batch.ids import Ids
+from cgl_ext.data.batch.ids import Ids, find, joined, locate
 from cgl_ext.data.batch.known import Context
 from cgl_ext.data.batch.matrix_market import read_matrix
 from cgl_ext.data.batch.opening import open_sheet
@@ -59,8 +59,8 @@ def locate_edges(sheets: Sequence[Sheet], context: Context) -> tuple[np.ndarray,
     """The ends' positions as `[2, edges]`, and the tables less the edges that were skipped."""
     found, kept = [], []
     for sheet in sheets:
-        ids = Ids.concat([sheet.ids(role) for role in ENDS])
-        ends = context.known.ids.locate(ids).reshape(2, len(sheet))
+        ids = joined([sheet.ids(role) for role in ENDS])
+        ends = locate(ids, context.known.ids).reshape(2, len(sheet))
         if len(sheet) and ends.min() < 0:
             unknown = (ends < 0).any(0)
             row = int(unknown.argmax())
@@ -97,8 +97,8 @@ def _from_matrix(content: Content, nodes: Ids) -> Sheet:
     size = matrix.shape[0]
     # Nodes that are numbered from 0 or from 1 are matched by number, and any others by position.
     for first in (0, 1):
-        ids = pa.array(np.arange(first, first + size))
-        if (nodes.find(Ids(ids)) >= 0).all():
+        ids = pa.array(np.arange(first, first + size)).cast(TEXT)
+        if (find(ids, nodes) >= 0).all():
             break
     else:
         if size != len(nodes):
@@ -106,5 +106,5 @@ def _from_matrix(content: Content, nodes: Ids) -> Sheet:
                 f"{content.name}: the matrix has {size:,} rows, but there are {len(nodes):,} "
                 "nodes; it needs a row for each, in their order"
             )
-        ids = nodes.texts
+        ids = nodes
     return edge_table(content.name, ids.take(matrix.row), ids.take(matrix.col))

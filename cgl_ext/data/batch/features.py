@@ -104,9 +104,9 @@ def _rows(sheet: Sheet, ids: Ids) -> np.ndarray:
 def _from_wide(parts: list[Part], ids: Ids, context: Context) -> Values:
     sheets = [sheet for sheet, _ in parts]
     rows = np.concatenate([_rows(sheet, ids) for sheet in sheets])
-    refuse_repeats(Ids(ids.texts.take(rows)), joined_where(sheets))
+    refuse_repeats(ids.take(rows), joined_where(sheets))
     if len(rows) < len(ids):
-        lacking = np.delete(ids.texts.to_numpy(zero_copy_only=False), rows)
+        lacking = np.delete(ids.to_numpy(zero_copy_only=False), rows)
         raise FileError(f"{sheets[0].name}: there is no row for {listed(lacking)}")
     return read_columns([part for part in parts if len(part[0])], context).take(rows.argsort())
 

@@ -15,7 +15,7 @@ from cgl_ext.data.batch.cells import Cells, quoted
 from cgl_ext.data.batch.edges import ENDS, adjacency, edge_table, open_edges
 from cgl_ext.data.batch.features import Array
 from cgl_ext.data.batch.frames import cells_of
-from cgl_ext.data.batch.ids import Ids
+from cgl_ext.data.batch.ids import joined
 from cgl_ext.data.batch.known import Context
 from cgl_ext.data.batch.opening import GRAPH_FORMATS
 from cgl_ext.data.batch.progress import progress
@@ -56,10 +56,10 @@ def read_graph(graph: Any, context: Context) -> GraphTables:
         edges = edge_table(content.name, ids.take(matrix.row), ids.take(matrix.col))
         return GraphTables(_node_table(content.name, ids, {}), edges)
     edges = open_edges(content, context)
-    ends = Ids.concat([edges.ids(role) for role in ENDS])
+    ends = joined([edges.ids(role) for role in ENDS])
     for role in ENDS:
         edges.refuse_line_breaks(role)
-    return GraphTables(_node_table(content.name, ends.texts.unique(), {}), edges)
+    return GraphTables(_node_table(content.name, ends.unique(), {}), edges)
 
 
 def _node_table(name: str, ids: Cells, attributes: dict[str, Cells]) -> Sheet:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import median_low
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ USUAL_NAMES = {
 }
 
 
+@lru_cache(1024)
 def header_key(name: str) -> str:
     """A column's name as it is matched: "Node ID" and "node_id" are the same."""
     return re.sub(r"[\s_-]+", "_", (name.strip().removeprefix("#").strip() or name).casefold())

@@ -32,7 +32,7 @@ def read_json(content: Content, batch_ids: Ids, context: Context) -> Sheet:
         except (json.JSONDecodeError, RecursionError) as error:
             raise InputError(f"this is not JSON: {error}") from None
         if isinstance(found, list) and len(found) == len(batch_ids):
-            found = dict(zip(batch_ids.texts.to_pylist(), found, strict=True))
+            found = dict(zip(batch_ids.to_pylist(), found, strict=True))
         require(
             isinstance(found, dict) and all(isinstance(v, list | dict) for v in found.values()),
             'expected a list of features for each node, such as {"a": [0, 7], "b": [3]}',

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from cgl_ext.data.batch.cells import TEXT, Where, quoted
-from cgl_ext.data.batch.ids import Ids
+from cgl_ext.data.batch.ids import Ids, first_repeat, locate
 from cgl_ext.data.batch.schema import Schema
 from cgl_ext.data.batch.sheet import Sheet
 from cgl_ext.data.errors import FileError
@@ -43,7 +43,7 @@ class Known:
             ids = pa.array(ids if isinstance(ids, np.ndarray | list) else list(ids), TEXT)
         if schema is not None and not isinstance(schema, Schema):
             schema = Schema.of_numbers(schema)
-        return cls(Ids(ids.cast(TEXT)), schema, tuple(classes))
+        return cls(ids.cast(TEXT), schema, tuple(classes))
 
     @property
     def num_nodes(self) -> int:
@@ -51,7 +51,7 @@ class Known:
 
     def has(self, texts: list[str]) -> np.ndarray:
         """Which of some cells name a node."""
-        return self.ids.locate(Ids(pa.array(texts, TEXT))) >= 0
+        return locate(pa.array(texts, TEXT), self.ids) >= 0
 
 
 @dataclass
@@ -86,7 +86,7 @@ class Context:
 def positions_among(nodes: Ids, sheet: Sheet, looked: str) -> np.ndarray:
     """The position among `nodes` of each row's id. An id that is not there is refused."""
     ids = sheet.ids()
-    positions = nodes.locate(ids)
+    positions = locate(ids, nodes)
     for row in np.flatnonzero(positions < 0)[:1].tolist():
         raise FileError(f"{sheet.where(row)}: node {quoted(ids[row])} is not {looked}")
     return positions
@@ -94,7 +94,7 @@ def positions_among(nodes: Ids, sheet: Sheet, looked: str) -> np.ndarray:
 
 def refuse_repeats(ids: Ids, where: Where) -> None:
     """Raise at the first row that repeats an id."""
-    if repeat := ids.first_repeat():
+    if repeat := first_repeat(ids):
         earlier, row = repeat
         raise FileError(
             f"{where(row)}: the id {quoted(ids[row])} is repeated from {where(earlier)}"

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
-from cgl_ext.data.batch.cells import CellError, as_text, listed, quoted
+from cgl_ext.data.batch.cells import CellError, as_text, cast_or_none, listed, quoted
 from cgl_ext.data.batch.columns import Part
 from cgl_ext.data.batch.header import Layout, header_key, is_named, names_for
-from cgl_ext.data.batch.ids import Ids
+from cgl_ext.data.batch.ids import Ids, find, joined
 from cgl_ext.data.batch.known import Context, refuse_repeats
 from cgl_ext.data.batch.numbers import to_numbers
 from cgl_ext.data.batch.opening import open_sheet
@@ -64,9 +65,9 @@ def new_ids(tables: Sequence[NodeTable], context: Context) -> Ids:
     for table, part in zip(tables, parts, strict=True):
         table.sheet.refuse_line_breaks("id")
         _refuse_footer(table, part)
-    ids, where = Ids.concat(parts), joined_where(sheets)
+    ids, where = joined(parts), joined_where(sheets)
     refuse_repeats(ids, where)
-    known = context.known.ids.find(ids) >= 0
+    known = find(ids, context.known.ids) >= 0
     for row in np.flatnonzero(known)[:1].tolist():
         hint = "a later label goes in --labels, and `cgl update` changes a node"
         raise FileError(
@@ -99,16 +100,19 @@ def _optional_column(sheet: Sheet, role: str, context: Context) -> int | None:
 def _refuse_footer(table: NodeTable, ids: Ids) -> None:
     """Refuse a last row that is a spreadsheet's line of sums, or a remark below the table."""
     sheet, last = table.sheet, len(ids) - 1
-    if last < 2 or sheet.may_lack_columns or ids.numbers is not None:
+    if last < 2 or sheet.may_lack_columns:
         return
-    others_are_numbers = Ids(ids.texts[:last]).numbers is not None
-    if _TOTAL.fullmatch(ids[last]) and (others_are_numbers or _sums_up(table)):
+    text = ids[last].as_py()
+    is_total = _TOTAL.fullmatch(text)
+    is_phrase = " " in text and bool(table.features)
+    if not is_total and not is_phrase:
+        return
+    others_are_numbers = cast_or_none(ids[:last], pa.float64()) is not None
+    if is_total and (others_are_numbers or _sums_up(table)):
         raise FileError(f"{sheet.where(last)}: this is a row of totals; delete it")
-    is_bare = table.features and all(
-        as_text(sheet.columns[at][last:]).null_count for at in sheet.others(())
-    )
-    if is_bare and " " in ids[last] and (others_are_numbers or ":" in ids[last]):
-        raise FileError(f"{sheet.where(last)}: {quoted(ids[last])} seems to be a remark; delete it")
+    is_alone = all(as_text(sheet.columns[at][last:]).null_count for at in sheet.others(()))
+    if is_phrase and is_alone and (others_are_numbers or ": " in text):
+        raise FileError(f"{sheet.where(last)}: {quoted(text)} seems to be a remark; delete it")
 
 
 def _sums_up(table: NodeTable) -> bool:

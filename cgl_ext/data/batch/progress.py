@@ -1,9 +1,12 @@
-"""A progress bar for reads that turn out to be long."""
+"""Reads that turn out to be long: their progress bar, and their threads."""
 
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+
+import torch
 
 SHOWN_AFTER_SECONDS = 0.5
 
@@ -35,3 +38,16 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
         timer.cancel()
         timer.join()
         bar.live.stop()
+
+
+def in_parallel[T, R](
+    description: str, work: Callable[[T], R], items: Sequence[T], *, worth_threads: bool
+) -> list[R]:
+    """`work` on each item, on torch's number of threads. The error of the first item is raised."""
+    threads = min(torch.get_num_threads(), len(items)) if worth_threads else 1
+    results = []
+    with progress(description, len(items)) as advance, ThreadPoolExecutor(threads or 1) as pool:
+        for result in (pool.map if threads > 1 else map)(work, items):
+            results.append(result)
+            advance(1)
+    return results

@@ -16,7 +16,7 @@ from cgl_ext.data.batch.columns import read_columns
 from cgl_ext.data.batch.edges import locate_edges, open_edges
 from cgl_ext.data.batch.features import FeatureFile, open_features, read_features
 from cgl_ext.data.batch.graphs import GraphTables, read_graph
-from cgl_ext.data.batch.ids import Ids
+from cgl_ext.data.batch.ids import Ids, find, joined
 from cgl_ext.data.batch.known import Context, Known
 from cgl_ext.data.batch.label_copies import refuse_label_copies
 from cgl_ext.data.batch.labels import Given, label_tables, merge_labels
@@ -33,7 +33,7 @@ class Batch:
     """What one batch of files adds. Positions count all nodes so far, in order of arrival.
 
     Attributes:
-        ids: The new nodes' ids, an object array of strings in the files' order.
+        id_cells: The new nodes' ids in the files' order, as a pyarrow array.
         values: Their raw features; None without new nodes.
         schema: The feature columns from now on; None while no node has come.
         edge_index: The new edges as int64 positions, `[2, edges]`.
@@ -45,7 +45,7 @@ class Batch:
         notes: What the user should be told, such as a column that was not used.
     """
 
-    ids: np.ndarray
+    id_cells: Ids
     values: Values | None
     schema: Schema | None
     edge_index: Tensor
@@ -55,6 +55,11 @@ class Batch:
     directed: bool | None
     files: list[str]
     notes: list[str]
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        """The new nodes' ids as an object array of strings."""
+        return self.id_cells.to_numpy(zero_copy_only=False)
 
     @property
     def feature_names(self) -> tuple[str, ...] | None:
@@ -127,7 +132,7 @@ def read_tables(
     if len(ids):
         files += [open_features(source, ids, context) for source in feature_sources]
     values = _values(tables, files, ids, context) if len(ids) else None
-    context.known = replace(context.known, ids=Ids.concat([before.ids, ids]))
+    context.known = replace(context.known, ids=joined([before.ids, ids]))
     sheets = [open_edges(source, context) for source in each(edges, "edges")]
     ends, sheets = locate_edges([whole.edges, *sheets] if whole else sheets, context)
 
@@ -144,7 +149,7 @@ def read_tables(
     if values is not None and all(isinstance(file, tuple) for file in files):
         refuse_label_copies(tables[0].sheet.name, values, merged, context)
     batch = Batch(
-        ids.texts.to_numpy(zero_copy_only=False),
+        ids,
         values,
         context.schema,
         torch.from_numpy(ends),
@@ -161,7 +166,7 @@ def read_tables(
 def _new_in_graph(graph: GraphTables, context: Context, given: list[Given]) -> NodeTable:
     """A graph must list the earlier nodes that its edges reach. They may bring a label only."""
     table = describe(graph.nodes, context)
-    positions = context.known.ids.find(table.sheet.ids())
+    positions = find(table.sheet.ids(), context.known.ids)
     old = (positions >= 0) & (graph.features is None)
     for column in table.features if old.any() else ():
         old &= flags(as_text(table.sheet.columns[column]).is_null())

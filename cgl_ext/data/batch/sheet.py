@@ -91,15 +91,11 @@ class Sheet:
     def ids(self, role: str = "id") -> Ids:
         """A column of node ids, as typed, less the spaces around them. None may be empty."""
         column = self.roles[role]
-        cells = self.columns[column]
-        if pa.types.is_signed_integer(cells.type) and (pc.min(cells).as_py() or 0) >= 0:
-            ids = Ids(cells.cast(pa.int64()))
-        elif cells.type != TEXT or (ids := Ids(cells)).numbers is None:
-            ids = Ids(cells := as_text(cells))
+        cells = as_text(self.columns[column])
         if cells.null_count:
             where = self.where(int(flags(cells.is_null()).argmax()))
             raise FileError(f'{where}: the column "{self.names[column]}" is empty')
-        return ids
+        return cells
 
     def refuse_line_breaks(self, role: str) -> None:
         """An id that spans lines of a text file and has their separators shows a stray quote."""
@@ -149,12 +145,16 @@ class Sheet:
             if cells.type != TEXT:
                 same = pc.and_(cells.is_null(), text is None)
             else:
-                same = pc.equal(cells, text) if text else pc.utf8_is_space(cells).fill_null(True)
+                same = pc.equal(cells, text) if text else _are_blank(cells)
             found = pc.indices_nonzero(same).to_numpy()
             rows = found if rows is None else rows[found]
             if not len(rows):
                 break
         return np.empty(0, int) if rows is None else rows
+
+
+def _are_blank(text: Cells) -> pa.BooleanArray:
+    return pc.utf8_is_space(text).fill_null(True) if holds(text, " \t") else text.is_null()
 
 
 def without_escapes(cells: Cells) -> Cells:

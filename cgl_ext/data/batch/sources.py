@@ -28,6 +28,7 @@ type Source = PathLike | pd.DataFrame
 type Sources = Source | Sequence[Source] | None
 
 _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_BLANK = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\0\s]*")
 _UNICODE = ("utf_8", "utf_16")
 _MOST_CHAOS = 0.25  # charset-normalizer's measure of how garbled a text looks
 _MEMORY_A_BYTE = 4  # the bytes, their cells, and the values made from those
@@ -44,7 +45,7 @@ class Content:
 
     def utf8(self, encoding: str | None, notes: list[str]) -> bytes:
         """The text in UTF-8. It may be Unicode, or else in `encoding`, by default cp1252."""
-        if not self.data.strip(codecs.BOM_UTF8 + codecs.BOM_UTF16 + b"\0\t\r\n "):
+        if _BLANK.fullmatch(self.data):
             raise FileError(f"{self.name}: the file is empty; it needs at least a header")
         # Given more code pages to choose from, the library often takes a wrong one. Its own
         # ranking would also take cp1252 for some UTF-8 files, so Unicode comes first here.
