@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import shorten
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
@@ -37,8 +38,11 @@ def run(*command: str) -> str:
         raise BuildError(f"{command[0]} does not start: {error.strerror}") from None
     print(done.stdout, end="")
     if done.returncode != 0:
-        cause = re.search(r"(#error|error( #\S+)?:|fatal\s*:|Could NOT find).*", done.stdout)
-        raise BuildError(cause[0] if cause else f"{command[0]} ended with {done.returncode}")
+        lines = re.sub(r"(?<=\S)\n  (?=[A-Za-z])", " ", done.stdout)  # CMake wraps long lines.
+        cause = re.search(r"(?:error: #error --|error:|fatal\s*:|(?=Could NOT find))(.*)", lines)
+        raise BuildError(
+            shorten(cause[1], 160, placeholder="") if cause else f"{command[0]} failed"
+        )
     return done.stdout
 
 
