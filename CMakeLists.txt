@@ -93,7 +93,10 @@ if(CGL_EMULATION)
     $<$<CXX_COMPILER_ID:GNU>:-fexpensive-optimizations> "$<${x86}:-mfma;-mf16c>")
 endif()
 
-if(x86)
+if(x86 AND CGL_SANITIZE)
+  # To save time, this build has one CPU backend, which uses all of this machine's instructions.
+  target_compile_options(baseline PRIVATE -march=native)
+elseif(x86)
   add_backend(avx2 ${cpu_sources})
   target_compile_options(avx2 PRIVATE -march=x86-64-v3)
   add_backend(avx512 ${cpu_sources})
