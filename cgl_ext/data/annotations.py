@@ -91,7 +91,9 @@ def as_masks(split: Any, nodes: int) -> Masks:
 def masks_of_nodes(nodes: int, *parts: np.ndarray) -> Masks:
     """One split, from the numbers of its training, validation and test nodes."""
     for part in parts:
-        require(((part >= 0) & (part < nodes)).all(), "the split names a node that does not exist")
+        require(
+            bool(((part >= 0) & (part < nodes)).all()), "the split names a node that does not exist"
+        )
     return as_masks([np.bincount(part.ravel(), minlength=nodes) > 0 for part in parts], nodes)
 
 

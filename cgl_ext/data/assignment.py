@@ -214,4 +214,6 @@ class Assignment:
                 fault = f"no {word} node in the given split; set split=random or {advice}"
             else:
                 fault = f"no class with {LEAST_TO_SPLIT} labelled nodes to split; {advice}"
-            require(counts.all(), f"{self._dataset.name}: task {counts.argmin() + 1} has {fault}")
+            require(
+                0 not in counts, f"{self._dataset.name}: task {counts.argmin() + 1} has {fault}"
+            )

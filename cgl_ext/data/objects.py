@@ -38,7 +38,7 @@ def _parts(graph: Any, name: str) -> dict[str, Any]:
     edges = 0 if parts["edge_index"] is None else len(parts["edge_index"][0])
     # PyG's `time` belongs to the nodes or to the edges, and any name may describe the whole graph.
     for key in ("edge_time", "time", "task", "split"):
-        values = getattr(graph, key, None)
+        values: Any = getattr(graph, key, None)
         if key != "edge_time" and np.shape(values)[:1] == (graph.num_nodes,):
             parts[key] = values
         elif key.endswith("time") and np.shape(values)[:1] == (edges,):

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from cgl_ext._errors import InputError, require
 from cgl_ext.data.protocol import UNSTATED
 from cgl_ext.experiment.reporting.results import RESULT_FILE, read_json, write_json
@@ -47,8 +49,6 @@ class ProgressFolder:
     @contextmanager
     def claim(self, trials: Sequence[Trial]) -> Iterator[None]:
         """Hold the folder for `trials`. It may have been used for some of them, but no others."""
-        from filelock import FileLock, Timeout
-
         require(
             self._plan.exists() or not (self.path / RESULT_FILE).exists(),
             f"{self.path} holds a {RESULT_FILE} without the progress that led to it. {_ADVICE}",

@@ -99,7 +99,8 @@ def _draw(
     from cgl_ext.experiment.reporting.figures import KINDS
     from cgl_ext.experiment.reporting.style import STYLE, Palette
 
-    drawn, palette = {}, Palette(entries)
+    drawn: dict[str, Figure] = {}
+    palette = Palette(entries)
     page.append("## Figures\n")
     with matplotlib.rc_context(STYLE):
         for kind, (draw, needs) in KINDS.items():

@@ -59,7 +59,8 @@ class Palette:
         """The strategy's colour."""
         base = strategy.removesuffix("+ssrm")
         paleness = 0.0 if base == strategy else 0.45
-        return to_hex([part + paleness * (1 - part) for part in to_rgb(self._colours[base])])
+        red, green, blue = (part + paleness * (1 - part) for part in to_rgb(self._colours[base]))
+        return to_hex((red, green, blue))
 
     def lines(self, strategies: Sequence[str]) -> list[dict[str, Any]]:
         """A style for each line of a figure. Lines of one strategy differ in dashes and markers."""
