@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from cgl_ext.features import SparseRows
 from cgl_ext.graph.matrix import Matrix
 
 type _Tensor = Tensor | None
@@ -93,6 +94,17 @@ def radius_count(
     /,
 ) -> None: ...
 def pair_distances(x: _Tensor, pairs: _Tensor, out: _Tensor, /) -> None: ...
+def sparse_radius_count_workspace(x: SparseRows, /) -> int: ...
+def sparse_radius_count(
+    x: SparseRows,
+    order: _Tensor,
+    ends: _Tensor,
+    squared_radius: float,
+    counts: _Tensor,
+    workspace: _Tensor,
+    /,
+) -> None: ...
+def sparse_pair_distances(x: SparseRows, pairs: _Tensor, out: _Tensor, /) -> None: ...
 
 # csrc/cross_entropy/cross_entropy.h
 def cross_entropy(
@@ -231,11 +243,30 @@ def mmd2_workspace(x: _Tensor, y: _Tensor, gradient: bool, /) -> int: ...
 def mmd2(
     x: _Tensor,
     y: _Tensor,
+    samples: Any,
     alphas: Sequence[float],
+    scale: _Tensor,
     laplacian: bool,
+    unbiased: bool,
     value: _Tensor,
     grad_x: _Tensor,
     grad_y: _Tensor,
+    workspace: _Tensor,
+    /,
+) -> None: ...
+
+# csrc/mmd_test/mmd_test.h
+def mmd_test_workspace(x: _Tensor, y: _Tensor, splits: int, /) -> int: ...
+def mmd_test(
+    x: _Tensor,
+    y: _Tensor,
+    alphas: Sequence[float],
+    scale: _Tensor,
+    laplacian: bool,
+    seed: int,
+    words: _Tensor,
+    order: _Tensor,
+    statistics: _Tensor,
     workspace: _Tensor,
     /,
 ) -> None: ...

@@ -14,6 +14,7 @@ _HOMES = {
     "GrowingGraph": "graph",
     "gcn_aggregate": "ops.aggregate",
     "mmd2": "ops.mmd",
+    "mmd_test": "ops.mmd_test",
     "radius_count": "ops.coverage",
     "coverage_select": "ops.coverage",
     "Step": "strategies",
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
         radius_count as radius_count,
     )
     from cgl_ext.ops.mmd import mmd2 as mmd2
+    from cgl_ext.ops.mmd_test import mmd_test as mmd_test
     from cgl_ext.strategies import Step as Step, Strategy as Strategy, Task as Task
     from cgl_ext.tabular import (
         learn_files as learn_files,

@@ -297,6 +297,7 @@ py::dict build_info() {
 #include "meta_update/meta_update.h"
 #include "mlp/mlp.h"
 #include "mmd/mmd.h"
+#include "mmd_test/mmd_test.h"
 #include "projection/projection.h"
 #include "sample/sample.h"
 #include "sparse_matmul/sparse_matmul.h"

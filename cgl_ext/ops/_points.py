@@ -1,10 +1,13 @@
-"""What the distance ops share: the check of a matrix of points, and their workspace."""
+"""What the distance ops share: the checks of a matrix of points, and their workspace."""
+
+import math
 
 import torch
 from torch import Tensor
 
 from cgl_ext._errors import InputError
 from cgl_ext._native import empty
+from cgl_ext.features import SparseRows
 
 _MOST = 2**31 - 1
 
@@ -24,6 +27,18 @@ def as_points(name: str, x: Tensor) -> Tensor:
     return (x if x.element_size() >= 4 else x.float()).contiguous()
 
 
+def require_finite(name: str, x: Tensor | SparseRows) -> None:
+    """Refuse NaN and infinity, naming the first row that holds one. This waits for the device."""
+    values = x if isinstance(x, Tensor) else x.values
+    # The sum is one fast pass. Where it merely overflows, the second test finds nothing.
+    if math.isfinite(values.sum()) or values.isfinite().all():
+        return
+    row = (~values.isfinite()).nonzero()[0, 0]
+    if isinstance(x, SparseRows):
+        row = torch.searchsorted(x.offsets, row, right=True) - 1
+    raise InputError(f"row {int(row)} of {name} holds NaN or infinity: fill it or drop it")
+
+
 def workspace(size: int, x: Tensor) -> Tensor:
-    """`size` bytes for a kernel that reads `x`."""
+    """Return `size` bytes for a kernel that reads `x`."""
     return empty((size,), dtype=torch.uint8, device=x.device)

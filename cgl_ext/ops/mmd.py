@@ -1,35 +1,48 @@
-"""The squared maximum mean discrepancy between two samples."""
+"""The squared maximum mean discrepancy between samples."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from cgl_ext import _C
-from cgl_ext._errors import InputError, unknown
+from cgl_ext._errors import InputError
+from cgl_ext._native import empty
 from cgl_ext._torch import transformed
+from cgl_ext.ops._bandwidths import (
+    MEDIAN_ALPHAS,
+    Alphas,
+    Kernel,
+    Median,
+    checked_alphas,
+    checked_samples,
+    is_laplacian,
+)
 from cgl_ext.ops._points import as_points, workspace
 
-_KERNELS = ("gaussian", "laplacian")
+_ALPHAS = (1.0, 0.1, 0.01)
 
 
 def mmd2(
     x: Tensor,
     y: Tensor,
     *,
-    alphas: Sequence[float] = (1.0, 0.1, 0.01),
-    kernel: Literal["gaussian", "laplacian"] = "gaussian",
+    alphas: Alphas = _ALPHAS,
+    kernel: Kernel = "gaussian",
+    unbiased: bool = False,
 ) -> Tensor:
-    """The biased estimate mean K(x, x) + mean K(y, y) - 2 mean K(x, y), in O(inputs) memory.
+    """The estimate mean K(x, x) + mean K(y, y) - 2 mean K(x, y), in O(inputs) memory.
 
     Args:
         x: `[n, width]`.
         y: `[m, width]`.
-        alphas: 1 to 32 positive numbers; K is summed over them.
+        alphas: 1 to 32 positive numbers; K is summed over them. `"median"` takes (0.5, 1, 2) over
+            the median non-zero distance among the pooled rows, squared for the Gaussian, which
+            suits data of any scale. No gradient passes through that median.
         kernel: `"gaussian"`, exp(-alpha |u - v|^2), or `"laplacian"`, exp(-alpha |u - v|), whose
             gradient is 0 where u = v.
+        unbiased: Leave out each row's pair with itself. The result can then be negative.
 
     Returns:
         A scalar, float64 for float64 inputs and otherwise float32, differentiable once. It is 0 if
@@ -40,18 +53,14 @@ def mmd2(
         >>> float(mmd2(x, x))
         0.0
     """
-    x, y = as_points("x", x), as_points("y", y)
-    if x.shape[1] != y.shape[1]:
-        raise InputError(f"x and y must have one width, got {x.shape[1]} and {y.shape[1]}")
-    if x.dtype != y.dtype:
-        raise TypeError("x and y must both be float64, or neither: convert one with .to()")
-    if x.device != y.device:
-        raise InputError(f"x and y must be on one device, got {x.device} and {y.device}")
-    if kernel not in _KERNELS:
-        raise unknown("kernel", kernel, _KERNELS)
+    x, y = checked_samples(x, y)
+    if unbiased and min(x.shape[0], y.shape[0]) == 1:
+        raise InputError(
+            f"unbiased=True needs at least 2 rows in each sample, got {len(x)} and {len(y)}"
+        )
     recording = torch.is_grad_enabled()
-    want_x, want_y = recording and x.requires_grad, recording and y.requires_grad
-    arguments = (x, y, _checked_alphas(alphas), kernel == "laplacian", want_x, want_y)
+    wanted = recording and x.requires_grad, recording and y.requires_grad
+    arguments = (x, y, checked_alphas(alphas), is_laplacian(kernel), bool(unbiased), *wanted)
     if torch.compiler.is_compiling():
         return _mmd2_op(*arguments)[0]
     if transformed():
@@ -59,38 +68,59 @@ def mmd2(
     return _Mmd2.apply(*arguments)
 
 
-def _checked_alphas(alphas: Sequence[float]) -> list[float]:
-    try:
-        values = [float(alpha) for alpha in alphas]
-    except TypeError, ValueError:
-        raise TypeError(f"alphas must be a sequence of numbers, got {alphas!r}") from None
-    if not values or not all(0 < alpha < math.inf for alpha in values):
-        raise InputError(f"alphas must be one or more positive, finite numbers, got {values}")
-    return values
+def mmd2_sum(
+    z: Tensor, sizes: Sequence[int], weights: Sequence[float], *, kernel: Kernel = "gaussian"
+) -> Tensor:
+    """A weighted sum of the `mmd2`, at its default alphas, from one sample to 1 to 3 others.
+
+    The samples lie one after another in `z`, with `sizes` rows each, and `weights` has an entry for
+    each but the first. It takes one native call and gives one gradient, which is what makes it
+    cheaper than its terms. It is for the package's own eager training steps.
+
+    Example:
+        >>> z = torch.randn(9, 4)
+        >>> terms = 2 * mmd2(z[:2], z[2:5]) + 3 * mmd2(z[:2], z[5:])
+        >>> torch.allclose(mmd2_sum(z, [2, 3, 4], [2, 3]), terms)
+        True
+    """
+    z = as_points("z", z)
+    wanted = torch.is_grad_enabled() and z.requires_grad
+    return _Mmd2Sum.apply(z, sizes[0], _Samples(sizes[1:], weights), is_laplacian(kernel), wanted)
 
 
-def _outputs(
-    x: Tensor, y: Tensor, alphas: list[float], laplacian: bool, want_x: bool, want_y: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Room for the value and both gradients; one that is not wanted is empty."""
-    return (
-        x.new_empty(()),
-        x.new_empty(x.shape if want_x else 0),
-        y.new_empty(y.shape if want_y else 0),
-    )
+class _Samples(NamedTuple):
+    """This is `Samples` in csrc/mmd/mmd.h."""
+
+    sizes: Sequence[int]
+    weights: Sequence[float]
+
+
+def _like(x: Tensor, wanted: bool) -> Tensor:
+    """Return room for the gradient of `x`, which is empty if that is not wanted."""
+    return empty(x.shape if wanted else (0,), dtype=x.dtype, device=x.device)
 
 
 def _evaluate(
-    x: Tensor, y: Tensor, alphas: list[float], laplacian: bool, want_x: bool, want_y: bool
+    x: Tensor,
+    y: Tensor,
+    alphas: list[float],
+    laplacian: bool,
+    unbiased: bool,
+    want_x: bool,
+    want_y: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    value, grad_x, grad_y = _outputs(x, y, alphas, laplacian, want_x, want_y)
+    """Return the value and both gradients. No alphas stand for "median"."""
+    value, grad_x, grad_y = x.new_empty(()), _like(x, want_x), _like(y, want_y)
     if x.shape[0] == 0 or y.shape[0] == 0:
         return value.zero_(), grad_x.zero_(), grad_y.zero_()
-    x, y = x.contiguous(), y.contiguous()  # a compiler may have chosen other strides
+    x, y, scale = x.contiguous(), y.contiguous(), None  # A compiler may have chosen other strides.
+    if not alphas:
+        unit, scale = Median.of(x, y, laplacian)
+        x, y = x * unit, y * unit
     scratch = workspace(_C.mmd2_workspace(x, y, want_x or want_y), x)
-    wanted = (grad_x if want_x else None, grad_y if want_y else None)
-    _C.mmd2(x, y, alphas, laplacian, value, *wanted, scratch)
-    return value, grad_x, grad_y
+    options = _Samples((y.shape[0],), (1.0,)), alphas or MEDIAN_ALPHAS, scale, laplacian, unbiased
+    _C.mmd2(x, y, *options, value, grad_x if want_x else None, grad_y if want_y else None, scratch)
+    return (value, grad_x, grad_y) if alphas else (value, grad_x.mul_(unit), grad_y.mul_(unit))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
@@ -100,11 +130,13 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tenso
 
 
 def _backward(ctx: Any, grad: Tensor | None, *_: Tensor | None) -> tuple[Tensor | None, ...]:
-    x, y, *gradients = ctx.saved_tensors
-    results: list[Tensor | None] = [None] * 6
+    """Scale the gradients that the forward pass saved after as many inputs."""
+    saved, needed = ctx.saved_tensors, ctx.needs_input_grad
+    inputs, gradients = saved[: len(saved) // 2], saved[len(saved) // 2 :]
+    results: list[Tensor | None] = [None] * len(needed)
     for side, gradient in enumerate(gradients):
-        if grad is not None and ctx.needs_input_grad[side]:
-            last = _LastDerivative.apply(gradient, x, y) if torch.is_grad_enabled() else gradient
+        if grad is not None and needed[side]:
+            last = _LastDerivative.apply(gradient, *inputs) if torch.is_grad_enabled() else gradient
             results[side] = grad * last
     return tuple(results)
 
@@ -115,7 +147,7 @@ class _LastDerivative(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    def forward(gradient: Tensor, *inputs: Tensor) -> Tensor:
         return gradient.view_as(gradient)
 
     @staticmethod
@@ -137,18 +169,38 @@ class _Mmd2(torch.autograd.Function):
     backward = staticmethod(_backward)
 
 
+class _Mmd2Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, z: Tensor, n: int, samples: _Samples, laplacian: bool, wanted: bool
+    ) -> Tensor:
+        value, gradient, x, y = z.new_empty(()), _like(z, wanted), z[:n], z[n:]
+        grads = (gradient[:n], gradient[n:]) if wanted else (None, None)
+        scratch = workspace(_C.mmd2_workspace(x, y, wanted), z)
+        _C.mmd2(x, y, samples, _ALPHAS, None, laplacian, False, value, *grads, scratch)
+        ctx.save_for_backward(z, gradient)
+        return value
+
+    backward = staticmethod(_backward)
+
+
 class _TransformedMmd2(torch.autograd.Function):
-    """The form that `torch.func` needs, which costs several times as much a call."""
+    """This is the form that `torch.func` needs, which costs several times as much a call."""
 
     forward = staticmethod(_evaluate)
     setup_context = staticmethod(_save)
     backward = staticmethod(_backward)
 
 
-_SCHEMA = (  # torch 2.6 cannot infer one from `list[float]`
-    "(Tensor x, Tensor y, float[] alphas, bool laplacian, bool want_x, bool want_y)"
-    " -> (Tensor, Tensor, Tensor)"
-)
-_mmd2_op = torch.library.custom_op("cgl_ext::mmd2", _evaluate, mutates_args=(), schema=_SCHEMA)
-_mmd2_op.register_fake(_outputs)
+_mmd2_op = torch.library.custom_op("cgl_ext::mmd2", _evaluate, mutates_args=())
 _mmd2_op.register_autograd(_backward, setup_context=_save)
+
+
+@_mmd2_op.register_fake
+def _(x: Tensor, y: Tensor, *options: Any) -> tuple[Tensor, Tensor, Tensor]:
+    want_x, want_y = options[-2:]
+    return (
+        x.new_empty(()),
+        x.new_empty(x.shape if want_x else 0),
+        y.new_empty(y.shape if want_y else 0),
+    )

@@ -12,7 +12,7 @@
 namespace cgl::CGL_BACKEND {
 
 inline constexpr int kTileThreads = 256, kTileWarps = kTileThreads / kWarp;
-inline constexpr int kSquare = 16;  // operands are cut into squares of this side
+inline constexpr int kSquare = 16;  // Operands are cut into squares of this side.
 
 // The rows of x, then those of y, visited in `order` if there is one.
 template <class T>
@@ -37,7 +37,7 @@ enum class Hand { left, right };
 struct SplitSquare {
   Pack<uint32_t, 4> high[kWarp], low[kWarp];
 
-  // Called by a whole warp. value(r, c) is the lane's element in its row r of 2 and column c of 4.
+  // A whole warp calls this. value(r, c) is the lane's element in its row r of 2 and column c of 4.
   template <class Value>
   __device__ __forceinline__ void fill(Hand hand, Value value) {
     Pack<uint32_t, 4> highs = {}, lows = {};
@@ -78,6 +78,9 @@ struct TileShare {
   __device__ static int row(int r) { return first_row() + lane_row(r); }
   __device__ static int column(int c) { return first_column() + lane_column(c); }
 
+  // A mask of the thread's elements has this bit for element (r, c).
+  __device__ static uint64_t bit(int r, int c) { return 1ull << (kColumns * r + c); }
+
   template <class Body>
   __device__ __forceinline__ static void each(Body body) {
 #pragma unroll
@@ -97,6 +100,19 @@ struct Operand {
     return {squares + row / kSquare * stride + column / kSquare, stride};
   }
 };
+
+// The whole block writes a tile, times `scale`, to dynamic shared memory as a left operand.
+template <int Side>
+__device__ __forceinline__ Operand store_operand(const TileShare<float, Side>& tile, float scale) {
+  const Operand operand{dynamic_shared<SplitSquare>(), Side / kSquare};
+  tile.each([&](int r, int c) {
+    if (r % 2 || c % 4) return;
+    const auto value = [&](int down, int across) { return tile.at[r + down][c + across] * scale; };
+    operand.from(tile.row(r), tile.column(c)).squares->fill(Hand::left, value);
+  });
+  __syncthreads();
+  return operand;
+}
 
 template <int Squares>
 struct Fragments {
@@ -159,11 +175,13 @@ template <class T>
 struct SplitPoints {
   int64_t padded, steps;
   T* centre;            // [width]
-  float* norms;         // [padded] squared, of the centred rows
-  float* units;         // [padded] what a row's halves are to be multiplied by
+  float* norms;         // These are the squared norms of the centred rows.
+  float* units;         // A row's halves times its unit give the centred row.
   Operand left, right;  // [padded, width]
-  Operand
-      by_column;  // [width up to a multiple of 32, padded], right-handed; null unless `transposed`
+
+  // This right operand is the transpose, with the width filled up to a multiple of 32. It is null
+  // unless `transposed`.
+  Operand by_column;
 
   SplitPoints() = default;
   SplitPoints(Workspace& workspace, int64_t count, int64_t width, int side, bool transposed)
@@ -182,7 +200,7 @@ struct SplitPoints {
   // the alignment of terms within a tensor product, the centring, and one addition a step.
   int64_t roundings() const { return 96 + steps; }
 
-  // Of the Side points from `row` and the Side points from `column`.
+  // Returns the distances of the Side points from `row` to the Side points from `column`.
   template <int Side>
   __device__ __forceinline__ TileShare<float, Side> squared_distances(int64_t row,
                                                                       int64_t column) const {
@@ -195,7 +213,7 @@ struct SplitPoints {
   }
 };
 
-// One thread a column. Any point among the rows serves as a centre, so a few rows are enough.
+// One thread takes a column. Any point among the rows serves as a centre, so a few rows are enough.
 template <class T>
 static __global__ void average_spaced_rows(PooledRows<T> rows, T* centre) {
   const int64_t column = thread_in_grid();

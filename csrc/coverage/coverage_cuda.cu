@@ -1,3 +1,5 @@
+// Tensor cores give each pair's distance with a known error bound, and a warp computes the pairs
+// that lie within that bound of the radius again in float64.
 #include "common/distance_cuda.h"
 #include "coverage/coverage.h"
 
@@ -6,9 +8,10 @@ namespace {
 
 constexpr int kSide = 128;
 using Share = TileShare<float, kSide>;
-constexpr int kBand = 8;  // tiles are dealt down this many rows of tiles first, to share the L2
+// Tiles are dealt down this many rows of tiles first, so that running blocks share the L2 cache.
+constexpr int kBand = 8;
 
-// Called by a whole warp.
+// A whole warp calls this.
 template <class T>
 __device__ double exact_distance(const T* a, const T* b, int64_t width) {
   double total = 0;
@@ -26,18 +29,17 @@ struct Counting {
   SplitPoints<T> points;
   const int64_t* ends;
   double squared_radius;
-  float limit, error;  // the squared radius in the filter's units, and its relative error
+  float limit, error;  // These are the filter's squared radius and its relative error.
 
-  __device__ static uint64_t bit(int r, int c) { return 1ull << (8 * r + c); }
-
-  // A bit for each of the thread's pairs whose column is in a later class than its row.
+  // Returns a bit for each of the thread's pairs whose column is in a later class than its row.
   __device__ __forceinline__ uint64_t counted_pairs(int64_t row, int64_t column) const {
     const auto first = [&](int i) { return int(ends[min(row + i, rows.count - 1)] - column); };
     const int last = int(min(rows.count - column, int64_t(kSide)));
     if (last == kSide && first(kSide - 1) <= 0) return ~0ull;
     uint64_t counted = 0;
     Share::each([&](int r, int c) {
-      if (first(Share::row(r)) <= Share::column(c) && Share::column(c) < last) counted |= bit(r, c);
+      if (first(Share::row(r)) <= Share::column(c) && Share::column(c) < last)
+        counted |= Share::bit(r, c);
     });
     return counted;
   }
@@ -51,8 +53,8 @@ struct Counting {
       const float norms =
           points.norms[row + Share::row(r)] + points.norms[column + Share::column(c)];
       const float gap = tile.at[r][c] - limit, bound = norms * error + kUnderflow;
-      if (gap < -bound) inside |= bit(r, c);
-      if (gap > bound) outside |= bit(r, c);
+      if (gap < -bound) inside |= Share::bit(r, c);
+      if (gap > bound) outside |= Share::bit(r, c);
     });
     const uint64_t counted = counted_pairs(row, column);
     inside &= counted;
@@ -109,7 +111,7 @@ __global__ void __launch_bounds__(kTileThreads)
   }
 }
 
-// One warp a pair.
+// One warp takes a pair.
 template <class T>
 __global__ void measure_pairs(const T* x, int64_t width, const int64_t* pairs, double* out) {
   const int64_t* pair = pairs + 2 * int64_t(blockIdx.x);

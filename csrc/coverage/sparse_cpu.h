@@ -10,143 +10,176 @@
 
 namespace cgl::CGL_BACKEND {
 
+// Row i has the entries from begins[i] to ends[i], in distinct columns of any order.
+template <class T>
+struct CompressedRows {
+  const int64_t *begins, *ends;
+  const int32_t* columns;
+  const T* values;
+  int64_t width;
+
+  template <class Body>
+  CGL_INLINE void each(int64_t row, Body body) const {
+    for (int64_t e = begins[row]; e < ends[row]; ++e) body(columns[e], values[e]);
+  }
+
+  // `spread` has a number for each column, and is all zeros before and after.
+  double squared_distance(int64_t first, int64_t second, double* spread) const {
+    each(first, [&](int32_t column, T value) { spread[column] = value; });
+    each(second, [&](int32_t column, T value) { spread[column] -= value; });
+    double total = 0;
+    for (const int64_t row : {first, second}) {
+      each(row, [&](int32_t column, T) { total += std::pow(std::exchange(spread[column], 0), 2); });
+    }
+    return total;
+  }
+};
+
+// Finds the non-zeros of dense rows.
+template <class T>
+class Compressor {
+ public:
+  const int64_t capacity;
+
+  Compressor(Workspace& workspace, DenseRows<T> rows)
+      : capacity(rows.count * rows.width / 8),
+        rows_(rows),
+        begins_(workspace.take<int64_t>(rows.count)),
+        ends_(workspace.take<int64_t>(rows.count)),
+        columns_(workspace.take<int32_t>(capacity)),
+        values_(workspace.take<T>(capacity)),
+        uses_(workspace.take<int32_t>(rows.width)) {}
+
+  CompressedRows<T> rows() const { return {begins_, ends_, columns_, values_, rows_.width}; }
+
+  // Returns false if the dense filter suits these rows better, or if the entries do not fit.
+  bool compress(const Context& ctx) {
+    if (!looks_sparse()) return false;
+    std::atomic<int64_t> used = 0;
+    const int64_t width = rows_.width;
+#pragma omp parallel for num_threads(ctx.threads) schedule(dynamic, 16)
+    for (int64_t i = 0; i < rows_.count; ++i) {
+      if (used > capacity) continue;
+      const T* row = rows_[i];
+      int32_t size = 0;
+      for (int64_t k = 0; k < width; ++k) size += row[k] != 0;
+      int64_t at = begins_[i] = used.fetch_add(size);
+      ends_[i] = at + size;
+      if (at + size > capacity) continue;
+      for (int64_t first = 0; first < width; first += 64) {
+        uint64_t bits = 0;
+        for (int64_t k = first; k < std::min(first + 64, width); k += L) {
+          const Vec<T> some = k + L <= width ? load(row + k) : load(row + k, width - k);
+          bits |= uint64_t(lane_bits(some != 0)) << (k - first);
+        }
+        for (; bits; bits &= bits - 1, ++at) {
+          columns_[at] = first + __builtin_ctzll(bits);
+          values_[at] = row[columns_[at]];
+        }
+      }
+    }
+    return used <= capacity;
+  }
+
+ private:
+  static constexpr int L = kLanes<T>;
+
+  bool looks_sparse() {
+    const int64_t sample = rows_.sample_size();
+    std::fill_n(uses_, rows_.width, 0);
+    for (int64_t s = 0; s < sample; ++s) {
+      const T* row = rows_.sampled(s);
+      for (int64_t k = 0; k < rows_.width; ++k) uses_[k] += row[k] != 0;
+    }
+    double shared = 0;
+    for (int64_t k = 0; k < rows_.width; ++k) shared += uses_[k] * (uses_[k] - 1);
+    // A pair costs the sparse filter about two cycles for each column in which both rows are
+    // non-zero, and two more. The dense filter takes about three vectors of columns a cycle.
+    return 2 * shared / (sample * sample) + 2 < rows_.width / (3.0 * kLanes<float>);
+  }
+
+  DenseRows<T> rows_;
+  int64_t *begins_, *ends_;
+  int32_t* columns_;
+  T* values_;
+  int32_t* uses_;
+};
+
 template <class T>
 class SparseFilter {
  public:
-  SparseFilter(Workspace& workspace, int threads, int64_t count, int64_t width)
-      : capacity_(count * width / 8),
-        by_row_(workspace.take<Entry>(capacity_)),
-        by_column_(workspace.take<Entry>(capacity_)),
-        rows_(workspace.take<Range>(count)),
+  SparseFilter(Workspace& workspace, int threads, int64_t count, int64_t width, int64_t entries)
+      : stride_(round_up(count, 32) + width),
+        by_column_(workspace.take<Entry>(entries)),
         column_starts_(workspace.take<int64_t>(width + 1)),
-        norms_(workspace.take<double>(count)),
-        products_(workspace.take<double>(threads * count)),
+        scratch_(workspace.take<double>(threads * stride_)),
         tally_(workspace, threads, count) {}
 
-  // False, with nothing counted, if the dense filter suits these rows better.
-  bool count(const Context& ctx, const Classes<T>& classes, int64_t* counts) {
-    if (!looks_sparse(classes) || !compress(ctx, classes)) return false;
-    index_columns(classes);
-    tally_.start(norms_, (2 * classes.width + 8) * 0x1p-53, classes.squared_radius);
+  void count(const Context& ctx, CompressedRows<T> rows, const Classes& classes, int64_t* counts) {
+    tally_.start(classes.count, classes.squared_radius);
+    index_columns(rows, classes);
 #pragma omp parallel num_threads(ctx.threads)
     {
-      double* products = products_ + omp_get_thread_num() * classes.count;
-      std::fill_n(products, classes.count, 0);
+      double* scratch = scratch_ + omp_get_thread_num() * stride_;
+      std::fill_n(scratch, stride_, 0);
 #pragma omp for schedule(dynamic)
       for (int64_t first = 0; first < classes.count; first += kRowsAtOnce) {
         if (ctx.interrupted()) continue;
         for (int64_t i = first; i < std::min(first + kRowsAtOnce, classes.count); ++i) {
-          count_row(classes, i, products);
+          count_row(rows, classes, i, scratch, scratch + stride_ - rows.width);
         }
       }
     }
     tally_.finish(classes, counts);
-    return true;
   }
 
  private:
-  static constexpr int64_t kRowsAtOnce = 16, kPairsAtOnce = 512;
+  static constexpr int64_t kRowsAtOnce = 16;
 
   struct Entry {
-    int32_t index;
+    int32_t position;
     T value;
   };
 
-  // Compares a pair's cost, in cycles, on a sample: about two for each column where both rows are
-  // non-zero, against the dense product's two vectors a cycle.
-  bool looks_sparse(const Classes<T>& classes) {
-    const int64_t sample = classes.sample_size();
-    std::fill_n(column_starts_, classes.width, 0);
-    for (int64_t s = 0; s < sample; ++s) {
-      const T* row = classes.sampled_row(s);
-      for (int64_t k = 0; k < classes.width; ++k) column_starts_[k] += row[k] != 0;
-    }
-    double shared = 0;
-    for (int64_t k = 0; k < classes.width; ++k)
-      shared += column_starts_[k] * (column_starts_[k] - 1);
-    return 2 * shared / (sample * sample) + 2 < classes.width / (2.0 * kLanes<float>);
-  }
-
-  // False if the entries do not fit.
-  bool compress(const Context& ctx, const Classes<T>& classes) {
-    std::atomic<int64_t> used = 0;
-    const int64_t width = classes.width;
-#pragma omp parallel for num_threads(ctx.threads) schedule(dynamic, kRowsAtOnce)
+  // Lists each column's positions from the last to the first, starting at column_starts_[column].
+  void index_columns(CompressedRows<T> rows, const Classes& classes) {
+    std::fill_n(column_starts_, rows.width + 1, 0);
     for (int64_t i = 0; i < classes.count; ++i) {
-      if (used > capacity_) continue;
-      const T* row = classes.row(i);
-      int32_t size = 0;
-      for (int64_t k = 0; k < width; ++k) size += row[k] != 0;
-      const int64_t begin = used.fetch_add(size);
-      if (begin + size > capacity_) continue;
-      Entry* to = by_row_ + begin;
       double norm = 0;
-      for (int64_t k = 0; k < width; k += 32) {
-        for (uint32_t bits = non_zero(row + k, width - k); bits; bits &= bits - 1) {
-          const int32_t column = k + __builtin_ctz(bits);
-          *to++ = {column, row[column]};
-          norm += double(row[column]) * row[column];
-        }
-      }
-      rows_[i] = {begin, begin + size};
-      norms_[i] = norm;
+      rows.each(classes.order[i], [&](int32_t column, double value) {
+        ++column_starts_[column];
+        norm += value * value;
+      });
+      tally_.describe(i, 1, norm, norm * (2 * rows.width + 16) * 0x1p-53 + kUnderflow);
     }
-    return used <= capacity_;
-  }
-
-  // One bit for each of the first 32 values.
-  static CGL_INLINE uint32_t non_zero(const T* values, int64_t count) {
-    using Bits = decltype(Vec<T>{} != 0);
-    Bits lane_bits, bits{};
-    for (int lane = 0; lane < kLanes<T>; ++lane) lane_bits[lane] = 1 << lane;
-    for (int k = 0; k < 32 && k < count; k += kLanes<T>) {
-      const Vec<T> some =
-          count >= 32 ? load(values + k) : load(values + k, std::min<int>(count - k, kLanes<T>));
-      bits |= (some != 0) & (lane_bits << k);
+    std::partial_sum(column_starts_, column_starts_ + rows.width + 1, column_starts_);
+    for (int32_t i = 0; i < classes.count; ++i) {
+      rows.each(classes.order[i], [&](int32_t column, T value) {
+        by_column_[--column_starts_[column]] = {i, value};
+      });
     }
-    return sum(bits);
   }
 
-  // Lists each column's positions from the last to the first; column k starts at column_starts_[k].
-  void index_columns(const Classes<T>& classes) {
-    std::fill_n(column_starts_, classes.width + 1, 0);
-    const auto each_entry = [&](auto body) {
-      for (int64_t i = 0; i < classes.count; ++i) {
-        for (int64_t e = rows_[i].begin; e < rows_[i].end; ++e) body(int32_t(i), by_row_[e]);
-      }
-    };
-    each_entry([&](int32_t, Entry entry) { ++column_starts_[entry.index]; });
-    std::partial_sum(column_starts_, column_starts_ + classes.width + 1, column_starts_);
-    each_entry([&](int32_t i, Entry entry) {
-      by_column_[--column_starts_[entry.index]] = {i, entry.value};
-    });
-  }
-
-  // `products` is all zeros before and after.
-  void count_row(const Classes<T>& classes, int64_t i, double* products) const {
-    const int64_t first = classes.ends[i];
+  // `products` and `spread` are all zeros before and after.
+  void count_row(CompressedRows<T> rows, const Classes& classes, int64_t i, double* products,
+                 double* spread) const {
+    const int64_t first = classes.ends[i], *order = classes.order;
     if (first == classes.count) return;
-    for (int64_t e = rows_[i].begin; e < rows_[i].end; ++e) {
-      const double value = by_row_[e].value;
-      const Entry* other = by_column_ + column_starts_[by_row_[e].index];
+    rows.each(order[i], [&](int32_t column, double value) {
+      const Entry* other = by_column_ + column_starts_[column];
       // The column holds position i too, which ends the loop.
-      for (; other->index >= first; ++other) products[other->index] += value * other->value;
-    }
-    const double norm = norms_[i];
-    for (int64_t j = first; j < classes.count; j += kPairsAtOnce) {
-      const int64_t size = std::min(kPairsAtOnce, classes.count - j);
-      double squared[kPairsAtOnce];
-      for (int64_t p = 0; p < size; ++p) squared[p] = norm + norms_[j + p] - 2 * products[j + p];
-      std::fill_n(products + j, size, 0);
-      tally_.add(classes, i, {j, j + size}, squared);
-    }
+      for (; other->position >= first; ++other) products[other->position] += value * other->value;
+    });
+    tally_.add(i, {first, classes.count}, products, 0, [&](int64_t j) {
+      return rows.squared_distance(order[i], order[j], spread) < classes.squared_radius;
+    });
+    std::fill(products + first, products + classes.count, 0);
   }
 
-  int64_t capacity_;
-  Entry *by_row_, *by_column_;
-  Range* rows_;
+  int64_t stride_;
+  Entry* by_column_;
   int64_t* column_starts_;
-  double *norms_, *products_;
+  double* scratch_;  // Each thread has a number for each position, and one for each column.
   Tally<double> tally_;
 };
 

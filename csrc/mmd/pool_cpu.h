@@ -15,53 +15,67 @@ template <class T>
 class Pool {
  public:
   const int64_t n, m, width;
-  int64_t count = 0;  // points; those whose weights cancel come last
-  int64_t live = 0;   // columns kept
-  int64_t* point_of;  // [n + m]
-  const T** rows;     // [count]
-  double* weights;    // [count]
-  int64_t* columns;   // [live]
+  int64_t count = 0;     // This many points remain.
+  int64_t weighted = 0;  // This many have weight. Those whose weights cancel come after them.
+  int64_t live = 0;      // This many columns remain.
+  int64_t* point_of;     // [n + m]
+  double* weights;       // [count]
 
-  Pool(Workspace& workspace, const Tensor& x, const Tensor& y)
-      : n(x.shape[0]),
-        m(y.shape[0]),
-        width(x.shape[1]),
+  Pool(Workspace& workspace, int64_t n, int64_t m, int64_t width)
+      : n(n),
+        m(m),
+        width(width),
         point_of(workspace.take<int64_t>(n + m)),
-        rows(workspace.take<const T*>(n + m)),
         weights(workspace.take<double>(n + m)),
-        columns(workspace.take<int64_t>(width)),
-        x_(x.data<T>()),
-        y_(y.data<T>()),
+        rows_(workspace.take<const T*>(n + m)),
+        columns_(workspace.take<int32_t>(width)),
         slots_(std::bit_ceil(uint64_t(2 * (n + m)))),
         table_(workspace.take<Slot>(slots_)),
         twin_(workspace.take<int64_t>(n + m)),
         shares_(workspace.take<int64_t>(n + m)),
         spread_(workspace.take<T>(round_up(width, kLanes<T>))) {}
 
-  // False if a value is not finite.
-  bool build() {
+  // Returns false if a value is not finite. Equal rows stay apart unless `merge`.
+  bool build(const T* x, const T* y, bool merge) {
+    x_ = x, y_ = y;
     std::fill_n(table_, slots_, Slot{0, -1});
     std::fill_n(shares_, n + m, 0);
     std::fill_n(spread_, round_up(width, kLanes<T>), 0);
     for (int64_t r = 0; r < n + m; ++r) {
-      twin_[r] = first_equal_row(r, survey(row(r)));
+      const uint32_t hash = survey(row(r));
+      twin_[r] = merge ? first_equal_row(r, hash) : r;
       shares_[twin_[r]] += r < n ? m : -n;
     }
     for (const bool cancelled : {false, true}) {
       for (int64_t r = 0; r < n + m; ++r) {
         if (twin_[r] != r || (shares_[r] == 0) != cancelled) continue;
-        rows[count] = row(r);
+        rows_[count] = row(r);
         weights[count] = shares_[r] / (double(n) * m);
         point_of[r] = count++;
       }
+      if (!cancelled) weighted = count;
     }
     for (int64_t r = 0; r < n + m; ++r) point_of[r] = point_of[twin_[r]];
     for (int64_t k = 0; k < width; ++k) {
       if (std::isnan(spread_[k])) return false;
-      if (spread_[k] > 0) columns[live++] = k;
+      if (spread_[k] > 0) columns_[live++] = k;
     }
-    if (live > width - width / 16) live = width;  // too few to pay for gathering the others
+    if (live > width - width / 16) live = width;  // So few do not pay for gathering the others.
     return true;
+  }
+
+  void copy_live_columns(int64_t point, T* to) const {
+    const T* from = rows_[point];
+    if (live == width) return void(std::copy_n(from, width, to));
+    for (int64_t k = 0; k < live; ++k) to[k] = from[columns_[k]];
+  }
+
+  void add_to_live_columns(const T* from, T factor, T* to) const {
+    if (live == width) {
+      for (int64_t k = 0; k < width; ++k) to[k] += factor * from[k];
+    } else {
+      for (int64_t k = 0; k < live; ++k) to[columns_[k]] += factor * from[k];
+    }
   }
 
  private:
@@ -72,8 +86,8 @@ class Pool {
 
   const T* row(int64_t r) const { return r < n ? x_ + r * width : y_ + (r - n) * width; }
 
-  // Hashes a row, and adds to each column's spread its distance from the first row's entry: NaN
-  // from a value that is not finite.
+  // Hashes a row, and adds to each column's spread its distance from the first row's entry. A value
+  // that is not finite makes the spread NaN.
   uint32_t survey(const T* values) {
     using Words = Vec<uint32_t>;
     const T* first = x_;
@@ -102,11 +116,13 @@ class Pool {
     }
   }
 
-  const T *x_, *y_;
+  const T *x_ = nullptr, *y_ = nullptr;
+  const T** rows_;    // [count]
+  int32_t* columns_;  // [live]
   int64_t slots_;
   Slot* table_;
-  int64_t* twin_;    // [n + m] the first row equal to each
-  int64_t* shares_;  // [n + m] weights times n m, so that they cancel exactly
+  int64_t* twin_;    // This holds, for each row, the first row that equals it.
+  int64_t* shares_;  // These are the rows' weights times n m, so that they cancel exactly.
   T* spread_;        // [width]
 };
 

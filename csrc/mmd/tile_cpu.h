@@ -1,144 +1,119 @@
-// One tile of pairs: their distances, their share of the value, and their pull on both ranges.
+// One tile of pairs: their share of the value, and their pull on both ranges of points. The pulls
+// form a matrix, whose products with the points give both ranges' fields.
 #pragma once
 
-#include "common/distance_cpu.h"
-#include "mmd/mmd.h"
+#include "mmd/points_cpu.h"
 
 namespace cgl::CGL_BACKEND {
-
-inline constexpr int64_t kTile = 128;
-
-// Rows cut into slices of kGroup columns, [slices, points, kGroup]: a tile's slice stays in L1.
-template <class T>
-struct Slices {
-  T* data;
-  int64_t points;
-
-  T* at(int64_t point, int64_t column) const {
-    const int64_t lane = column & (kGroup<T> - 1);
-    return data + (column - lane) * points + point * kGroup<T> + lane;
-  }
-};
 
 template <class T>
 struct Tile {
   const Points<T>& points;
   const Bandwidths<T>& kernel;
-  const T* weights;  // 0 for padding
-  Slices<T> coordinates, field;
+  const T* weights;  // The points that fill up the last step have none.
+  T boosts[2];       // These multiply the pairs within x and within y, for the unbiased estimate.
+  T* field;          // [padded, pitch]
 
-  // Returns the sum of w_i w_j K_ij, and adds to the field of `rows`, of both ranges or of neither.
+  // Returns the sum of w_i w_j K_ij, and adds to the field of neither range, of `rows`, or of both.
   template <int Sides>
   double run(Range rows, Range columns) const {
+    // Element (i, j) is w_j pull_ij in the first matrix and w_i pull_ij in the second.
     alignas(64) T on_rows[kTile * kTile], on_columns[Sides == 2 ? kTile * kTile : 1];
-    measure(rows, columns, on_rows);
+    alignas(64) T row_sums[kTile], column_sums[kTile] = {};
+    const int64_t span = round_up(round_up(columns.size(), kStrip), kGroup<T>);
+    const Range wide{columns.begin, columns.begin + span};
     double total = 0;
-    for (int64_t i = rows.begin, at = 0; i < rows.end; i += kStrip<T>, at += kStrip<T> * kTile) {
-      total += weigh<Sides>(i, columns, on_rows + at, on_columns + (Sides == 2) * at);
+    for (int64_t r = 0; r < rows.size(); r += kStrip) {
+      const int64_t strip = rows.begin + r;
+      T *forth = on_rows + r * kTile, *back = on_columns + (Sides == 2) * r * kTile;
+      int tight[kStrip * kTile], count = 0;
+      points.measure(strip, wide, forth, [&](int i, int j) { tight[count++] = i * kTile + j; });
+      total += weigh<Sides>(strip, wide, forth, back);
+      if constexpr (Sides == 0) continue;
+      for (int e = 0; e < count; ++e) {
+        const int64_t at = tight[e], i = strip + at / kTile, j = columns.begin + at % kTile;
+        if (i != j) pull_by_difference(i, j, forth[at]);
+        forth[at] = 0;
+        if constexpr (Sides == 2) pull_by_difference(j, i, std::exchange(back[at], 0));
+      }
+      for (int i = 0; i < kStrip; ++i) {
+        Vec<T> across{};
+        for (int64_t j = 0; j < span; j += L) {
+          across += load(forth + i * kTile + j);
+          if (Sides == 2)
+            store(column_sums + j, load(column_sums + j) + load(back + i * kTile + j));
+        }
+        row_sums[r + i] = sum(across);
+      }
     }
-    if constexpr (Sides > 0) pull<Sides>(rows, columns, on_rows, on_columns);
+    if constexpr (Sides > 0) pull_by_product<kTile, 1>(rows, columns, on_rows, row_sums);
+    if constexpr (Sides > 1) pull_by_product<1, kTile>(columns, rows, on_columns, column_sums);
     return total;
   }
 
  private:
-  // Products, in growing runs of rows, until a run holds a near pair. Those come in clusters, so
-  // the rest of the tile goes by differences.
-  void measure(Range rows, Range columns, T* squared) const {
-    for (int64_t size = kStrip<T>; rows.begin != columns.begin; size *= 3) {
-      const Range run{rows.begin, std::min(rows.begin + size, rows.end)};
-      squared_distances<Form::product>(points, run, columns, squared, kTile);
-      if (any_near(run, columns, squared)) break;
-      if (run.end == rows.end) return;
-      rows.begin = run.end;
-      squared += size * kTile;
-    }
-    squared_distances<Form::difference>(points, rows, columns, squared, kTile);
-  }
+  static constexpr int L = kLanes<T>;
 
-  bool any_near(Range rows, Range columns, const T* squared) const {
-    auto far = Vec<T>{} == 0;
-    for (int64_t i = rows.begin; i < rows.end; ++i, squared += kTile) {
-      for (int64_t j = 0; j < columns.size(); j += kLanes<T>) {
-        const Vec<T> norms = load(points.norms + columns.begin + j) + points.norms[i];
-        far &= load(squared + j) > norms * T(kNear);  // false too where a norm overflowed
-      }
-    }
-    return sum(far) != -kLanes<T>;
-  }
-
-  // Sums a strip's kernel values, and turns its squared distances into w_j pull_ij, in place, and
-  // w_i pull_ij. The strip's rows go together, which gives the exponentials independent chains.
+  // Returns a strip's share of the value, and replaces its squared distances with weighted pulls.
   template <int Sides>
   double weigh(int64_t strip, Range columns, T* on_rows, T* on_columns) const {
-    constexpr int kRows = kStrip<T> / 2;
-    Doubles<T> total{};
-    for (int64_t j = 0; j < columns.size(); j += kLanes<T>) {
+    using Doubles = typename VectorOf<double, L>::type;
+    Doubles total{};
+    for (int64_t j = 0; j < columns.size(); j += L) {
       const Vec<T> column_weights = load(weights + columns.begin + j);
+      KernelTerms<T> terms(kernel, on_rows + j);
       Vec<T> weighted{};
-      for (int first = 0; first < kStrip<T>; first += kRows) {
-        Vec<T> u[kRows], value[kRows] = {}, slope[kRows] = {};
-#pragma GCC unroll 4
-        for (int r = 0; r < kRows; ++r) {
-          u[r] = load(on_rows + (first + r) * kTile + j);
-          if (kernel.laplacian) u[r] = square_root(u[r]);
+#pragma GCC unroll 12
+      for (int r = 0; r < kStrip; ++r) {
+        const T row_weight = weights[strip + r];
+        if (boosts[0] != 1) {  // The sign of a point's weight tells which sample it is from.
+          const Vec<T> own = splat(boosts[row_weight < 0]);
+          const Vec<T> boost = column_weights * row_weight > 0 ? own : splat(T(1));
+          terms.values[r] *= boost, terms.pulls[r] *= boost;
         }
-        for (int a = 0; a < kernel.count; ++a) {
-#pragma GCC unroll 4
-          for (int r = 0; r < kRows; ++r) {
-            const Vec<T> term = exponential(u[r] * -kernel.alphas[a]);
-            value[r] += term;
-            slope[r] += term * kernel.alphas[a];
-          }
-        }
-#pragma GCC unroll 4
-        for (int r = 0; r < kRows; ++r) {
-          const T row_weight = weights[strip + first + r];
-          const int64_t at = (first + r) * kTile + j;
-          weighted += value[r] * row_weight;
-          if (Sides > 0 && kernel.laplacian) slope[r] = u[r] > 0 ? slope[r] / u[r] : Vec<T>{};
-          if (Sides > 0) store(on_rows + at, slope[r] * column_weights);
-          if (Sides > 1) store(on_columns + at, slope[r] * row_weight);
-        }
+        weighted += terms.values[r] * row_weight;
+        if (Sides > 0) store(on_rows + r * kTile + j, terms.pulls[r] * column_weights);
+        if (Sides > 1) store(on_columns + r * kTile + j, terms.pulls[r] * row_weight);
       }
-      total += __builtin_convertvector(weighted * column_weights, Doubles<T>);
+      total += __builtin_convertvector(weighted * column_weights, Doubles);
     }
     return sum(total);
   }
 
-  // A few rows' coordinates and sums stay in registers while the columns stream past. Each
-  // difference serves both of its points, so near pairs lose no digits and cost nothing extra.
-  template <int Sides>
-  void pull(Range rows, Range columns, const T* on_rows, const T* on_columns) const {
-    constexpr int kRows = kRegisters / 8, L = kLanes<T>;
-    for (int64_t k = 0; k < points.width; k += kGroup<T>) {
-      for (int64_t i = rows.begin; i < rows.end; i += kRows) {
-        const T *row = coordinates.at(i, k), *column = coordinates.at(columns.begin, k);
-        T *row_field = field.at(i, k), *column_field = field.at(columns.begin, k);
-        Vec<T> own[kRows][2], sums[kRows][2] = {};
-#pragma GCC unroll 8
-        for (int r = 0; r < 2 * kRows; ++r) own[r / 2][r % 2] = load(row + r * L);
-        const int64_t start = (i - rows.begin) * kTile;
-        for (int64_t j = start; j < start + columns.size(); ++j) {
-          const Vec<T> other[] = {load(column), load(column + L)};
-          Vec<T> back[2];
-          if constexpr (Sides == 2) back[0] = load(column_field), back[1] = load(column_field + L);
-#pragma GCC unroll 4
-          for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 2
-            for (int v = 0; v < 2; ++v) {
-              const Vec<T> difference = own[r][v] - other[v];
-              sums[r][v] += difference * on_rows[j + r * kTile];
-              if constexpr (Sides == 2) back[v] -= difference * on_columns[j + r * kTile];
-            }
-          }
-          if constexpr (Sides == 2) store(column_field, back[0]), store(column_field + L, back[1]);
-          column += kGroup<T>;
-          column_field += kGroup<T>;
+  void pull_by_difference(int64_t point, int64_t other, T pull) const {
+    const T *own = points.given(point), *far = points.given(other);
+    const int64_t pitch = points.pitch();
+    T* to = field + point * pitch;
+    for (int64_t k = 0; k < pitch; k += L) {
+      store(to + k, load(to + k) + (load(own + k) - load(far + k)) * pull);
+    }
+  }
+
+  // Adds sums[i] z_i - (the sum over j of pull_ij z_j) to the field of each point i of `own`, where
+  // pull_ij is pulls[i * OwnStep + j * OtherStep]. A strip's pulls stay in the first-level cache
+  // while the other points' slices stream past.
+  template <int64_t OwnStep, int64_t OtherStep>
+  void pull_by_product(Range own, Range others, const T* pulls, const T* sums) const {
+    const int64_t pitch = points.pitch(), width = points.width;
+    for (int64_t i = own.begin; i < own.end; i += kStrip, pulls += kStrip * OwnStep) {
+      const auto add = [&]<int Vectors>(int64_t k) {
+        T* to = field + i * pitch + k;
+        const T *centred = points.slice(i, k), *right = points.slice(others.begin, k);
+        for (int r = 0; r < kStrip; ++r) {
+          __builtin_prefetch(to + r * pitch, 1);
+          __builtin_prefetch(centred + r * kGroup<T>);
         }
-#pragma GCC unroll 8
-        for (int r = 0; r < 2 * kRows; ++r) {
-          store(row_field + r * L, load(row_field + r * L) + sums[r / 2][r % 2]);
+        Vec<T> pulled[kStrip][Vectors] = {};
+        gemm_tile(pulled, pulls, OwnStep, OtherStep, right, kGroup<T>, others.size());
+#pragma GCC unroll 24
+        for (int e = 0; e < kStrip * Vectors; ++e) {
+          const int r = e / Vectors, v = e % Vectors;
+          const Vec<T> held = load(centred + r * kGroup<T> + v * L) * sums[i - own.begin + r];
+          store(to + r * pitch + v * L, load(to + r * pitch + v * L) + (held - pulled[r][v]));
         }
+      };
+      for (int64_t k = 0; k < width; k += kGroup<T>) {
+        k + L < width ? add.template operator()<2>(k) : add.template operator()<1>(k);
       }
     }
   }

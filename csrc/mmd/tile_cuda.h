@@ -1,12 +1,13 @@
-// One tile of pairs, in the registers of one block: their distances, their share of the value, and
-// the columns' pull on the rows. Both of its products run on tensor cores, unless the tile holds a
-// near pair or is float64: then they are sums of differences, staged through shared memory.
+// One tile of pairs, in the registers of one block: their distances, their kernel values, and the
+// columns' pull on the rows. Both of its products run on tensor cores, and near pairs are mended
+// one by one. A tile that is float64, or in which many pairs are near, is summed from differences
+// instead, staged through shared memory.
 #pragma once
 
 #include <limits>
 
-#include "common/distance_cuda.h"
 #include "mmd/mmd.h"
+#include "mmd/near_cuda.h"
 
 namespace cgl::CGL_BACKEND {
 
@@ -15,7 +16,7 @@ template <class T>
 struct Field {
   T* sums;
   int64_t pitch;
-  bool fresh;  // nothing has been written yet
+  bool fresh;  // This is true while nothing has been written.
 
   // Every tile gives an element to the same thread, so no barrier guards it.
   template <int Side>
@@ -35,6 +36,12 @@ struct Field {
   }
 };
 
+// How a tile's near pairs were dealt with. Only `tight` differs between the block's threads.
+struct Nearness {
+  bool any = false, by_differences = false;
+  uint64_t tight = 0;  // This is a mask of the thread's tight pairs, without those that coincide.
+};
+
 template <class T, int Side>
 struct Tile {
   using Share = TileShare<T, Side>;
@@ -49,46 +56,54 @@ struct Tile {
   const SplitPoints<T>& points;
   int64_t row, column;
 
-  // Fills in the squared distances; returns whether the tile must go by differences.
-  __device__ __forceinline__ bool measure(Share& squared) const {
+  // Fills in the squared distances.
+  __device__ __forceinline__ Nearness measure(Share& squared) const {
     if constexpr (!kTensorCores) {
       squared = differences();
-      return true;
+      return {true, true};
     } else {
       squared = points.template squared_distances<Side>(row, column);
       const int real_rows = before(rows.count, row), real_columns = before(rows.count, column);
       const int diagonal = row == column ? 0 : Side;
-      bool any_near = false;
+      const auto norms_of = [&](int r, int c) {
+        return points.norms[row + Share::row(r)] + points.norms[column + Share::column(c)];
+      };
+      uint64_t near = 0, tight = 0;
       Share::each([&](int r, int c) {
         const int i = Share::row(r), j = Share::column(c);
-        const float norms = points.norms[row + i] + points.norms[column + j];
+        const float norms = norms_of(r, c);
         const bool real = i < real_rows && j < real_columns, same = i + diagonal == j;
         // Both tests fail on what is not finite, which the differences then carry to the result.
         const bool far = same ? norms - norms == 0 : squared.at[r][c] > kNear * norms;
-        squared.at[r][c] = real && !far ? -1 : real && !same ? squared.at[r][c] : 0;
-        any_near |= real && !far;
+        if (!real || same) squared.at[r][c] = 0;
+        if (real && !far) near |= Share::bit(r, c);
       });
-      if (!__syncthreads_or(any_near)) return false;
+      if (!__syncthreads_or(near != 0)) return {};
+      if (const NearPairs<Side> few(near, row, column); few.fit()) {
+        few.measure(rows, squared);
+        Share::each([&](int r, int c) {
+          if (!(near & Share::bit(r, c)) || squared.at[r][c] == 0) return;
+          if (!(squared.at[r][c] >= kTight * norms_of(r, c))) tight |= Share::bit(r, c);
+        });
+        return {true, false, tight};
+      }
       // Other pairs keep their product, so equal columns pull equally from whichever tile.
       const Share direct = differences();
       Share::each([&](int r, int c) {
-        if (squared.at[r][c] < 0) squared.at[r][c] = direct.at[r][c];
+        if (near & Share::bit(r, c)) squared.at[r][c] = direct.at[r][c];
       });
-      return true;
+      return {true, true};
     }
   }
 
-  // Returns the thread's sum of w_i w_j K_ij, and turns the squared distances into w_j pull_ij.
-  __device__ __forceinline__ double weigh(const Bandwidths<T>& kernel, Share& pairs) const {
-    const T of_x = T(1) / rows.n, of_y = T(-1) / (rows.count - rows.n);
-    const auto weight = [&](int64_t first, int p) {
-      return p < before(rows.n, first) ? of_x : p < before(rows.count, first) ? of_y : 0;
-    };
-    constexpr T kLargest = std::numeric_limits<T>::max(), kLog2e = T(1.4426950408889634);
-    double total = 0;
+  // Replaces each squared distance with body(r, c, the pair's kernel value, its pull).
+  template <class Body>
+  __device__ __forceinline__ void apply(const Bandwidths<T>& kernel, Share& pairs,
+                                        Body body) const {
+    constexpr T kLargest = std::numeric_limits<T>::max();
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      T u[kColumns], value[kColumns] = {}, slope[kColumns] = {}, weighted = 0;
+      T u[kColumns], value[kColumns] = {}, slope[kColumns] = {};
       T(&factor)[kColumns] = pairs.at[r];
 #pragma unroll
       for (int c = 0; c < kColumns; ++c) {
@@ -98,26 +113,22 @@ struct Tile {
       }
 #pragma unroll 1
       for (int a = 0; a < kernel.count; ++a) {
+        const T alpha = kernel.alpha(a);
 #pragma unroll
         for (int c = 0; c < kColumns; ++c) {
-          const T term = power_of_two(u[c] * (kernel.alphas[a] * -kLog2e));
+          const T term = power_of_two(u[c] * (alpha * -Bandwidths<T>::kLog2e));
           value[c] += term;
-          slope[c] += term * kernel.alphas[a];
+          slope[c] += term * alpha;
         }
       }
 #pragma unroll
-      for (int c = 0; c < kColumns; ++c) {
-        const T column_weight = weight(column, Share::column(c));
-        weighted += value[c] * column_weight;
-        factor[c] *= slope[c] * column_weight;
-      }
-      total += weighted * weight(row, Share::row(r));
+      for (int c = 0; c < kColumns; ++c) factor[c] = body(r, c, value[c], factor[c] * slope[c]);
     }
-    return total;
   }
 
-  // field[i] -= pulls z, with the pulls split like the points. The other part of the field, the sum
-  // of a row's pulls times z_i, is applied once at the end: each warp adds to its line of `sums`.
+  // Subtracts the product of the pulls and the columns' points from the field. Its other part, the
+  // sum of a row's pulls times z_i, is applied once at the end: each warp adds to its line of
+  // `sums`.
   __device__ __forceinline__ void pull_by_product(Share& pulls, Field<T> field,
                                                   float (&sums)[4][Side]) const {
     __shared__ float largest[kTileWarps];
@@ -142,22 +153,14 @@ struct Tile {
     __syncthreads();
     for (int w = 0; w < kTileWarps; ++w) most = max(most, largest[w]);
     const float scale = half_scale(ilogb(most)), unit = half_scale(ilogb(most), -1);
-    const Operand split{dynamic_shared<SplitSquare>(), Side / kSquare};
-    Share::each([&](int r, int c) {
-      if (r % 2 || c % 4) return;
-      split.from(Share::row(r), Share::column(c))
-          .squares->fill(Hand::left, [&](int down, int across) {
-            return pulls.at[r + down][c + across] * scale;
-          });
-    });
-    __syncthreads();
+    const Operand split = store_operand(pulls, scale);
     for (int64_t k = 0; k + Share::first_column() < rows.width; k += Side) {
       const Operand columns = points.by_column.from(k, column);
       field.add(k, tile_product<Side>(split, columns, Side / kSquare), -unit);
     }
   }
 
-  // field[i] += the sum over j of pull_ij (z_i - z_j).
+  // Adds the sum over j of pull_ij (z_i - z_j) to row i's field.
   __device__ __forceinline__ void pull_by_differences(const Share& pulls, Field<T> field) const {
     T *by_column = dynamic_shared<T>(), *stage = by_column + Side * kPullPitch;
     Share::each([&](int r, int c) {
@@ -187,12 +190,12 @@ struct Tile {
   }
 
  private:
-  // How many of the Side positions from `first` lie before `end`.
+  // Returns how many of the Side positions from `first` lie before `end`.
   __device__ static int before(int64_t end, int64_t first) {
     return int(min(end - first, int64_t(Side)));
   }
 
-  // Where the tile's rows, and then its columns, start; differences() fills it in.
+  // This table says where the tile's rows, and then its columns, start. differences() fills it in.
   __device__ static const T*& start(int point) {
     __shared__ const T* starts[2 * Side];
     return starts[point];
@@ -216,7 +219,7 @@ struct Tile {
       start(p) = rows[min((p < Side ? row : column) + p % Side, rows.count - 1)];
     }
     __syncthreads();
-    T* stage = dynamic_shared<T>();  // the rows' lines, then the columns'
+    T* stage = dynamic_shared<T>();  // It holds the rows' lines, and then the columns'.
     Share sums = {};
     for (int64_t first = 0; first < rows.width; first += kStaged) {
       const int lines = min(before(rows.width, first), int(kStaged));

@@ -8,6 +8,7 @@ from hypothesis import given, settings, strategies as st
 from step_checks import assert_same_bits_on_any_threads, both_dtypes
 
 from cgl_ext import coverage_select, radius_count
+from cgl_ext.features import SparseRows
 from cgl_ext.reference import coverage as reference
 
 
@@ -50,6 +51,38 @@ def test_sparse_rows(device, dtype, binary):
     x = (torch.rand(60, 401) < 0.02).to(dtype) * (1 if binary else torch.randn(60, 401))
     x[3], x[:, -1] = 0, torch.arange(60) % 2
     assert assert_exact(x, torch.randint(3, (60,)), between_distances(x, 0.4), device).any()
+
+
+@both_dtypes
+@pytest.mark.parametrize("density", [0, 0.02, 0.6])
+def test_the_sparse_type_gives_what_its_dense_rows_give(real_device, dtype, density):
+    x = (torch.randn(70, 300, dtype=dtype) * (torch.rand(70, 300) < density)).to(real_device)
+    rows, labels = SparseRows.of(x), torch.randint(3, (70,)).to(real_device)
+    radius = 1e-3 + (500 * density) ** 0.5
+    assert torch.equal(radius_count(rows, labels, radius), radius_count(x, labels, radius))
+    assert torch.equal(
+        *(coverage_select(form, labels, 4, generator=seeded(0)) for form in (rows, x))
+    )
+
+
+def test_sparse_rows_whose_norms_dwarf_the_radius():
+    x = torch.zeros(40, 400, dtype=torch.float64)
+    x[:, 7], x[:, 300] = 1e9, torch.arange(40) % 4
+    x[torch.arange(40), 10 + torch.arange(40)] = 0.1
+    labels = torch.arange(40) % 3
+    expected = reference.radius_count(x, labels, 1.5)
+    assert expected.any() and torch.equal(radius_count(SparseRows.of(x), labels, 1.5), expected)
+
+
+@pytest.mark.parametrize("shape", ["level", "one peak", "one heavy stretch"])
+def test_the_largest_products_that_16_bit_rows_can_have(device, shape):
+    # Rows that point along one line, either way, bring the integer sums to their bound.
+    line = torch.ones(600)
+    line[
+        {"level": slice(0), "one peak": slice(5, 6), "one heavy stretch": slice(256, 512)}[shape]
+    ] = 1e3
+    x = torch.linspace(-1, 1, 24)[:, None] * line
+    assert assert_exact(x, torch.arange(24) % 2, 0.35 * float(line.norm()), device).any()
 
 
 def test_dense_rows_that_a_sample_takes_for_sparse(real_device):

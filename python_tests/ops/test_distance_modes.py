@@ -6,11 +6,13 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 
-from cgl_ext import _C, coverage_select, mmd2, radius_count
+from cgl_ext import _C, coverage_select, mmd2, mmd_test, radius_count
+from cgl_ext.features import SparseRows
 from cgl_ext.reference import mmd as reference
 
 
@@ -18,7 +20,8 @@ def everything(x, y, labels):
     x = x.detach().requires_grad_()
     value = mmd2(x, y, kernel="laplacian")
     chosen = coverage_select(x, labels, 2, generator=torch.Generator().manual_seed(0))
-    return value, *torch.autograd.grad(value, x), radius_count(x, labels, 3.0), chosen
+    test = mmd_test(x, y, 20, generator=torch.Generator().manual_seed(0))
+    return value, *torch.autograd.grad(value, x), radius_count(x, labels, 3.0), chosen, test
 
 
 def inputs(device, rows=30):
@@ -65,16 +68,26 @@ def test_backward_scales_and_can_run_twice(real_device):
 
 def test_torch_func(real_device):
     x, y, _ = inputs(real_device)
-    expected = torch.func.grad(reference.mmd2, argnums=(0, 1))(x, y)
-    for transform in (torch.func.grad, torch.func.jacrev):
-        torch.testing.assert_close(transform(mmd2, argnums=(0, 1))(x, y), expected)
+    for transform, alphas in (torch.func.grad, "median"), (torch.func.jacrev, (1, 0.1)):
+        leaves = [sample.cpu().clone().requires_grad_() for sample in (x, y)]
+        expected = torch.autograd.grad(reference.mmd2(*leaves, alphas=alphas), leaves)
+        found = transform(partial(mmd2, alphas=alphas), argnums=(0, 1))(x, y)
+        torch.testing.assert_close(found, expected, check_device=False)
 
 
 @pytest.mark.parametrize("both", [True, False])
 def test_opcheck(real_device, both):
     x, y, labels = inputs(real_device)
     torch.library.opcheck(torch.ops.cgl_ext.radius_count, (x, labels, 3.0))
-    arguments = x.requires_grad_(), y.requires_grad_(both), [1.0, 0.1], True, True, both
+    arguments = (
+        x.requires_grad_(),
+        y.requires_grad_(both),
+        [1.0, 0.1] * both,
+        True,
+        not both,
+        True,
+        both,
+    )
     torch.library.opcheck(torch.ops.cgl_ext.mmd2, arguments)
 
 
@@ -82,7 +95,9 @@ def test_opcheck(real_device, both):
 def test_compiles_as_one_graph(real_device, dynamic):
     def model(x, y, labels, alpha):
         value = mmd2(x.relu(), y.T, alphas=(alpha, 1), kernel="laplacian")
-        return 3 * value, radius_count(x, labels, 30 * alpha)
+        return 3 * value + mmd2(x, y.T, alphas="median", unbiased=True), radius_count(
+            x, labels, 30 * alpha
+        )
 
     torch.compiler.reset()
     compiled = torch.compile(model, fullgraph=True, dynamic=dynamic, backend="aot_eager")
@@ -121,7 +136,7 @@ def interruptible():
     signal.signal(signal.SIGINT, before)
 
 
-@pytest.mark.parametrize("op", ["mmd2", "dense", "sparse"])
+@pytest.mark.parametrize("op", ["mmd2", "mmd_test", "dense", "sparse"])
 def test_ctrl_c_stops_a_call_that_would_take_minutes(op, interruptible):
     x = torch.randn(1_000_000, 2) if op != "sparse" else torch.zeros(500_000, 100)
     labels = torch.arange(len(x))
@@ -129,18 +144,22 @@ def test_ctrl_c_stops_a_call_that_would_take_minutes(op, interruptible):
     start = time.monotonic()
     with pytest.raises(KeyboardInterrupt):
         timer.start()
-        mmd2(x[:300_000], x[-300_000:]) if op == "mmd2" else radius_count(x, labels, 1.0)
+        if op in ("dense", "sparse"):
+            radius_count(x, labels, 1.0)
+        mmd2(x[:300_000], x[-300_000:]) if op == "mmd2" else mmd_test(x[:300_000], x[-300_000:], 9)
     assert time.monotonic() - start < 20
 
 
 def test_workspaces_are_a_few_copies_of_the_input(device):
     x = torch.empty(100_000, 128, device=device)
     assert _C.mmd2_workspace(x, x, True) < 5 * 2 * x.nbytes
+    assert _C.mmd_test_workspace(x, x, 1001) < 4 * 2 * x.nbytes
     assert _C.radius_count_workspace(x) < 4 * x.nbytes
 
 
 X, LABELS = torch.zeros(4, 3), torch.arange(4)
 WITH_NAN = X.index_fill(0, torch.tensor(2), math.nan)
+SPARSE_NAN = SparseRows.of(torch.nn.functional.pad(WITH_NAN, (0, 500)))
 
 
 @pytest.mark.parametrize(
@@ -160,6 +179,14 @@ WITH_NAN = X.index_fill(0, torch.tensor(2), math.nan)
         (lambda: mmd2(X, X, alphas=[1, -1]), ValueError, "positive"),
         (lambda: mmd2(X, X, alphas=[math.nan]), ValueError, "positive"),
         (lambda: mmd2(X, X, alphas=[1] * 33), ValueError, "at most 32 alphas"),
+        (lambda: mmd2(X, X, alphas="mean"), ValueError, '"median" or a sequence'),
+        (lambda: mmd2(X[:1], X, unbiased=True), ValueError, "at least 2 rows in each sample"),
+        (lambda: mmd_test(X, X.T), ValueError, "one width, got 3 and 4"),
+        (lambda: mmd_test(X, X[:0]), ValueError, "each sample needs a row"),
+        (lambda: mmd_test(X, WITH_NAN), ValueError, "row 2 of y holds NaN"),
+        (lambda: mmd_test(X, X, 0), ValueError, "permutations must be at least 1"),
+        (lambda: mmd_test(X, X, 1e3), TypeError, "permutations must be a whole number"),
+        (lambda: coverage_select(SPARSE_NAN, LABELS, 1), ValueError, "row 2 of x holds NaN"),
         (lambda: radius_count(X, LABELS.float(), 1), TypeError, "integers, got torch.float32"),
         (lambda: radius_count(X, [0, 1, 2, 3], 1), TypeError, "integers, got list"),
         (lambda: radius_count(X, LABELS[1:], 1), ValueError, r"shape \[4\], got \[3\]"),

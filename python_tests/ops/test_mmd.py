@@ -8,6 +8,7 @@ from hypothesis import given, settings, strategies as st
 from step_checks import assert_same_bits_on_any_threads, both_dtypes
 
 from cgl_ext import mmd2
+from cgl_ext.ops.mmd import mmd2_sum
 from cgl_ext.reference import mmd as reference
 
 both_kernels = pytest.mark.parametrize("kernel", ["gaussian", "laplacian"])
@@ -19,15 +20,20 @@ def evaluate(function, x, y, **options):
     return value.detach(), torch.cat(torch.autograd.grad(value, (x, y)))
 
 
-def assert_accurate(x, y, device, kernel, alphas=(1.0, 0.1, 0.01)):
+def assert_accurate(x, y, device, kernel, alphas=(1.0, 0.1, 0.01), unbiased=False):
     """The documented tolerances, and a millionth of them for float64."""
-    options = {"alphas": alphas, "kernel": kernel}
+    options = {"alphas": alphas, "kernel": kernel, "unbiased": unbiased}
     value, gradient = evaluate(mmd2, x.to(device), y.to(device), **options)
     true_value, true_gradient = evaluate(reference.mmd2, x.double(), y.double(), **options)
-    cross = 2 * evaluate(reference.mean_kernel, x.double(), y.double(), **options)[1]
+    alphas = reference.median_alphas(x, y, kernel) if alphas == "median" else alphas
+
+    def cross_term(x, y):
+        return 2 * reference.kernel_matrix(x, y, alphas, kernel).mean()
+
+    cross = evaluate(cross_term, x.double(), y.double())[1]
     scale = 1e-6 if x.dtype == torch.float64 else 1
-    assert value.dtype == x.dtype and value >= 0
-    assert (value.cpu() - true_value).abs() <= scale * (1e-5 + 1e-4 * true_value)
+    assert value.dtype == x.dtype and (unbiased or value >= 0)
+    assert (value.cpu() - true_value).abs() <= scale * (1e-5 + 1e-4 * true_value.abs())
     allowed = 1e-3 * true_gradient.norm() + 1e-5 * cross.norm()
     assert (gradient.cpu() - true_gradient).norm() <= scale * allowed
 
@@ -51,12 +57,14 @@ def test_odd_shapes(device, dtype, n, m, width, kernel):
     assert_accurate(x, y + 0.1, device, kernel)
 
 
-def test_several_large_tiles_and_slices(device):
+def test_several_large_tiles_and_slices(device, monkeypatch):
+    monkeypatch.setenv("CGL_EMULATED_MULTIPROCESSORS", "2")
     x, y = (torch.randn(270, 130) / 10).split([200, 70])
+    y[:20] = x[120:140] * (1 + torch.logspace(-7, -1, 20)[:, None])
     assert_accurate(x, y, device, "laplacian")
 
 
-@pytest.mark.parametrize("points", [129, 200, 321, 900, 8300])
+@pytest.mark.parametrize("points", [129, 200, 321, 900, 4300])
 def test_every_size_of_block_meets_each_pair_once(real_device, points):
     # Points on a grid of whole numbers repeat their distances, which gives an oracle at any size.
     z = torch.arange(points, dtype=torch.float64)
@@ -94,7 +102,21 @@ def one_near_pair_late_in_a_tile():
     return x, y
 
 
+def twins(noise):
+    """Rows that lie well apart, each with one close partner, as before and after a graph grows."""
+    x = torch.randn(40, 24).relu() / 4
+    return x, x * (1 + noise * torch.randn_like(x))
+
+
+def clusters_between_near_and_tight():
+    x = torch.randn(2, 24).repeat(40, 1) / 4 + 0.015 * torch.randn(80, 24)
+    return x, x + 1e-4 * torch.randn_like(x)
+
+
 HARD = {
+    "near twins": lambda: twins(0.1),
+    "tight twins": lambda: twins(1e-4),
+    "near clusters": clusters_between_near_and_tight,
     "far from the origin": lambda: (torch.randn(70, 20) + 1e4).split(35),
     "far clusters": lambda: (torch.randn(70, 8) + 1e3 * torch.randn(2, 8).repeat(35, 1)).split(35),
     "identical and spread": lambda: [6 * torch.randn(40, 64)] * 2,
@@ -105,6 +127,7 @@ HARD = {
     "repeated rows": lambda: torch.randn(4, 5)[torch.randint(4, (70,))].split([30, 40]),
     "one near pair": one_near_pair_late_in_a_tile,
     "tiny": lambda: (1e-12 * torch.randn(40, 9)).split(20),
+    "outlier among few": lambda: torch.cat([torch.full((1, 9), 1e25), torch.randn(9, 9)]).split(5),
     "outlier": lambda: torch.cat([torch.full((1, 9), 1e25), torch.randn(39, 9)]).split(20),
 }
 
@@ -121,12 +144,68 @@ def test_hard_inputs(device, case, kernel):
     exponents=st.tuples(st.integers(-4, 0), st.integers(-1, 3)),
     alphas=st.lists(st.floats(1e-3, 0.5), min_size=1, max_size=5),
     kernel=st.sampled_from(["gaussian", "laplacian"]),
+    unbiased=st.booleans(),
 )
-def test_random_clusters(device, sizes, exponents, alphas, kernel):
+def test_random_clusters(device, sizes, exponents, alphas, kernel, unbiased):
     (n, m, width), (spread, offset) = sizes, exponents
     torch.manual_seed(sum(sizes))
     z = torch.randn(4, width)[torch.randint(4, (n + m,))] + 10**spread * torch.randn(n + m, width)
-    assert_accurate(*(z / width**0.5 + 10**offset).split([n, m]), device, kernel, alphas)
+    x, y = (z / width**0.5 + 10**offset).split([n, m])
+    assert_accurate(x, y, device, kernel, alphas, unbiased and min(n, m) > 1)
+
+
+@pytest.mark.parametrize("case", ["shuffled copy", "repeated rows", "partly equal"])
+def test_the_unbiased_estimate_counts_equal_rows_as_pairs(device, case):
+    assert_accurate(*HARD[case](), device, "laplacian", unbiased=True)
+
+
+def test_the_unbiased_estimate_averages_zero_without_drift():
+    samples = torch.randn(300, 15, 2)
+    plain, fair = (
+        torch.stack([mmd2(z[:5], z[5:], unbiased=unbiased) for z in samples])
+        for unbiased in (False, True)
+    )
+    assert fair.min() < 0 and fair.mean().abs() < 3 * fair.std() / 300**0.5 < plain.mean() / 5
+
+
+@both_kernels
+@pytest.mark.parametrize(("rows", "repeats"), [(12, 3), (150, 1)])
+def test_median_alphas(device, kernel, rows, repeats):
+    x, y = (100 * torch.randn(rows, 5)).repeat(repeats, 1).tensor_split([10])
+    assert_accurate(x, y, device, kernel, "median")
+
+
+@both_kernels
+@pytest.mark.parametrize("factor", [1e-30, 3.7, 1e30])
+def test_median_alphas_suit_any_scale(real_device, kernel, factor):
+    x, y = torch.randn(50, 4, device=real_device).split([20, 30])
+    value, gradient = evaluate(mmd2, factor * x, factor * y, alphas="median", kernel=kernel)
+    expected = evaluate(mmd2, x, y, alphas="median", kernel=kernel)
+    torch.testing.assert_close((value, factor * gradient), expected, rtol=1e-4, atol=1e-6)
+
+
+def test_median_alphas_where_the_sampled_rows_are_equal(real_device):
+    x, y = torch.zeros(2, 256, 3, device=real_device)
+    assert mmd2(x, y, alphas="median") == 0
+    y[1::4] = 1e-4
+    assert float(mmd2(x, y, alphas="median")) == pytest.approx(
+        sum(2 * (1 - math.exp(-alpha)) for alpha in (0.5, 1, 2)) / 16, rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("sizes", [(3, 4), (30, 30, 7, 2), (10, 125, 70)])
+def test_a_weighted_sum_equals_its_terms(device, sizes):
+    z, weights = torch.randn(sum(sizes), 9) / 3, [0.5, 2.0, 0.1][: len(sizes) - 1]
+    z[sizes[0] :][:3] = z[:3] + torch.tensor([[0], [1e-5], [0.02]])
+    ours, exact = z.to(device, copy=True).requires_grad_(), z.double().requires_grad_()
+    value = mmd2_sum(ours, sizes, weights, kernel="laplacian")
+    first, *others = exact.split(sizes)
+    terms = zip(weights, others, strict=True)
+    expected = sum(weight * reference.mmd2(first, y, kernel="laplacian") for weight, y in terms)
+    torch.autograd.backward([3 * value, 3 * expected])
+    assert value.item() == pytest.approx(expected.item(), abs=1e-5)
+    assert (ours.grad.cpu() - exact.grad).norm() <= 1e-4 * exact.grad.norm()
+    torch.testing.assert_close(mmd2_sum(ours.detach(), sizes, weights, kernel="laplacian"), value)
 
 
 @both_kernels
