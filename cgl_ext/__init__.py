@@ -22,7 +22,11 @@ _HOMES = {
     "Task": "strategies",
     "Learner": "learner",
     "learn_files": "tabular",
+    "update_files": "tabular",
+    "remove_files": "tabular",
     "predict_table": "tabular",
+    "evaluate": "tabular",
+    "export": "tabular",
     "names_of": "tabular",
     "load_dataset": "data",
     "run": "experiment",
@@ -55,9 +59,13 @@ if TYPE_CHECKING:
     from cgl_ext.ops.mmd_test import mmd_test as mmd_test
     from cgl_ext.strategies import Step as Step, Strategy as Strategy, Task as Task
     from cgl_ext.tabular import (
+        evaluate as evaluate,
+        export as export,
         learn_files as learn_files,
         names_of as names_of,
         predict_table as predict_table,
+        remove_files as remove_files,
+        update_files as update_files,
     )
 else:
 

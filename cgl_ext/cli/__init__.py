@@ -7,7 +7,7 @@ from pathlib import Path
 import typer
 
 from cgl_ext._errors import InputError
-from cgl_ext.cli import experiments, info, learn
+from cgl_ext.cli import experiments, info, learn, predict
 
 app = typer.Typer(
     help="Continual learning on growing graphs.",
@@ -18,7 +18,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 _EXPERIMENTS = (experiments.run, experiments.sweep, experiments.report)
-for command in (*_EXPERIMENTS, learn.learn, learn.predict, info.info):
+_CHANGES = (learn.learn, learn.update, learn.remove, learn.refit)
+_QUESTIONS = (predict.predict, predict.evaluate, predict.export, info.info)
+for command in (*_EXPERIMENTS, *_CHANGES, *_QUESTIONS):
     app.command(short_help=str(command.__doc__).partition("\n")[0])(command)
 
 

@@ -4,14 +4,14 @@ import csv
 import gzip
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pandas as pd
 
-from cgl_ext._errors import InputError, require
+from cgl_ext._errors import require
 from cgl_ext._files import replacing
 from cgl_ext._spreadsheet import all_escaped
 from cgl_ext.state.folder import is_state_file
@@ -46,19 +46,15 @@ def write_csv(table: pd.DataFrame, file: BinaryIO, separator: str = ",", bom: bo
     return marked
 
 
-def _lines(rows: object, separator: str, quoting: int) -> bytes:
+def _lines(rows: Iterable[Iterable[Any]], separator: str, quoting: Any) -> bytes:
     text = io.StringIO()
-    writer = csv.writer(text, delimiter=separator, quoting=quoting, lineterminator="\n")  # type: ignore[arg-type]
-    writer.writerows(rows)  # type: ignore[arg-type]
+    csv.writer(text, delimiter=separator, quoting=quoting, lineterminator="\n").writerows(rows)
     return text.getvalue().encode()
 
 
 def _numbers(column: pd.Series) -> list[float | int | None]:
-    """Whole numbers without a decimal point, and gaps as empty cells."""
-    values = column.to_numpy()
-    if (abs(values) < 2**53).all() and (values % 1 == 0).all():
-        return values.astype(int).tolist()
-    return [None if value != value else value for value in values.tolist()]
+    """Python's own numbers, which print all their digits, and None for a gap."""
+    return column.to_numpy(object, na_value=None).tolist()
 
 
 @contextmanager
@@ -94,10 +90,7 @@ def write_predictions(table: pd.DataFrame, path: Path) -> int:
     suffix = _suffix(path)
     with writing(path) as plain:
         if suffix == ".parquet":
-            try:
-                plain.write(table.to_parquet(index=False))
-            except ImportError:
-                raise InputError(f'{path}: Parquet needs pip install "cgl_ext[parquet]"') from None
+            plain.write(table.to_parquet(index=False))
             return 0
         with gzip.GzipFile("", "wb", 6, plain) if _is_gzip(path) else plain as file:
             if suffix in _SEPARATORS:
@@ -130,6 +123,6 @@ def _holds_predictions(path: Path) -> bool:
             names = [*pd.read_csv(path, sep=_SEPARATORS[suffix], nrows=0)]
         else:
             names = [*pd.read_json(path, lines=suffix == ".jsonl")]
-    except ValueError, OSError, ImportError, EOFError:
+    except ValueError, OSError, EOFError:
         return False
     return bool(_PREDICTED.fullmatch(",".join(map(str, names))))

@@ -33,11 +33,19 @@ def test_a_kill_or_a_failed_write_at_any_step_leaves_the_old_state_or_the_new(
         "kill_in_write": -signal.SIGXFSZ,
         "refuse_writes": 2,
     }
+    cgl("learn", "stack", *MONDAY)
+    Path("gone.csv").write_text("id,label\nNA,vip\n")
     starts = {"none": [*MONDAY, *SMALL], "old": [*TUESDAY, *SMALL]}
-    jobs = [(state, options, harm) for state, options in starts.items() for harm in codes]
+    jobs = [(state, "learn", options, harm) for state, options in starts.items() for harm in codes]
+    jobs += [
+        ("stack", "update", ["--labels", "gone.csv"], "kill_before_change"),
+        ("stack", "remove", ["--nodes", "gone.csv"], "kill_before_change"),
+        ("old", "refit", ["--strategy", "stacked"], "kill_before_change"),
+    ]
     results = state_processes.run(state_processes.interrupt, jobs)
 
-    for (state, options, harm), (*harmed, (done, code, said)) in zip(jobs, results, strict=True):
+    for job, (*harmed, (done, code, said)) in zip(jobs, results, strict=True):
+        state, command, options, harm = job
         assert code == 0, said
         old, new = Folder(state).manifest(), Folder(done).manifest()
         found = [Folder(copy).manifest() for copy, _, _ in harmed]
@@ -50,7 +58,7 @@ def test_a_kill_or_a_failed_write_at_any_step_leaves_the_old_state_or_the_new(
                 assert said.count("\n") == 1 and f"cannot save to {copy}" in said
                 assert contents(copy) == (contents(state) if old else {".cgl.lock": b""})
             if manifest == old:
-                cgl("learn", copy, *options)  # which reads all of the old state
+                cgl(command, copy, *options)  # which reads all of the old state
             else:
                 Learner.load(copy).save(copy)
             assert len(contents(copy)) == len(contents(done))  # nothing is left over
@@ -183,6 +191,33 @@ def test_large_features_are_checked_when_used_and_need_not_be_read_to_be_kept(
         with pytest.raises(ValueError, match=r"damaged: the features of nodes \d+ to 39"):
             action()
     assert path.name in cgl("info", tmp_path / "state", code=2).err
+
+
+def test_files_that_change_under_a_loaded_learner_are_an_error_and_no_crash(state, monkeypatch):
+    monkeypatch.setattr(loading, "DEFERRED_ABOVE", 0)
+    expected = Learner.load(state, device="cpu").scores()
+    cut, replaced = (
+        Learner.load(path, device="cpu")
+        for path in (shutil.copytree(state, state.with_name("copy")), state)
+    )
+    for path in state.with_name("copy").glob("[!.]*"):
+        path.write_bytes(b"")
+    with pytest.raises(ValueError, match="damaged: the features"):
+        cut.scores()
+    trained("bare", batches(seed=1)).save(state, overwrite=True)
+    assert torch.equal(replaced.scores(), expected)
+
+
+def test_a_private_state_stays_private(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_files()
+    cgl("learn", "state", *MONDAY)
+    for path in Path("state").iterdir():
+        path.chmod(0o600)
+    cgl("learn", "state", *TUESDAY)
+    cgl("export", "state", "out")
+    paths = [*Path("state").iterdir(), *Path("out").iterdir()]
+    assert {path.stat().st_mode & 0o777 for path in paths} == {0o600}
 
 
 def test_a_second_writer_is_refused_and_a_reader_is_not(state):

@@ -1,5 +1,6 @@
 """Small batches of a user's files, and the `cgl` command run in this process."""
 
+import csv
 import io
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -37,6 +38,11 @@ def unsynced(monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
 
 
+@pytest.fixture(autouse=True)
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 class Ended(NamedTuple):
     code: int
     out: str
@@ -50,6 +56,12 @@ def cgl(*arguments, code=0):
     ended = Ended(end.value.code, out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
     assert ended.code == code, ended
     return ended
+
+
+def predicted(*options, state="state"):
+    """Each node's label by its id, as `cgl predict` prints them."""
+    rows = csv.DictReader(io.StringIO(cgl("predict", state, *options).out))
+    return {row["id"]: row["label"] for row in rows}
 
 
 def write_files(folder="."):

@@ -42,9 +42,9 @@ def go_on(states, threads):
 
 
 def interrupt(jobs):
-    """Run `cgl learn` on copies of a state, harming each one step later, until one ends well.
+    """Run a command on copies of a state, harming each one step later, until one ends well.
 
-    For each job's (state, options, harm), the copies with their exit codes and error output.
+    For each job's (state, command, options, harm), the copies with their exit codes and errors.
     """
     for module in ("cgl_ext.tabular", "rich.progress"):
         importlib.import_module(module)  # once, not in each child
@@ -52,17 +52,17 @@ def interrupt(jobs):
 
     torch.set_num_threads(1)
     results = []
-    for state, options, harm in jobs:
+    for state, command, options, harm in jobs:
         results.append(runs := [])
         for step in itertools.count():
-            copy = f"{state}-{harm}-{step}"
+            copy = f"{state}-{command}-{harm}-{step}"
             if Path(state).exists():
                 shutil.copytree(state, copy)
             reader, writer = os.pipe()
             if (child := os.fork()) == 0:
                 os.dup2(writer, 2)
                 HARMS[harm](copy, step)
-                main(["learn", copy, *options])
+                main([command, copy, *options])
             os.close(writer)
             with os.fdopen(reader) as errors:
                 said = errors.read()

@@ -1,7 +1,6 @@
 """`cgl learn`, `cgl predict` and `cgl info STATE`, and their Python twins."""
 
-import csv
-import io
+import json
 import runpy
 import shutil
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from own_files import MONDAY, TUESDAY, cgl, contents, unsynced, write_files  # noqa: F401
+from own_files import MONDAY, TUESDAY, cgl, contents, predicted, unsynced, write_files  # noqa: F401
 
 from cgl_ext import Learner, learn_files, names_of, predict_table
 
@@ -33,13 +32,18 @@ def file(text, name="extra.csv"):
     return name
 
 
-def predicted(*options, state="state"):
-    rows = csv.DictReader(io.StringIO(cgl("predict", state, *options).out))
-    return {row["id"]: row["label"] for row in rows}
-
-
 def test_two_days_under_the_defaults():
-    assert "Batch 1: 6 nodes, 4 edges, 4 labels" in cgl("learn", "state", *MONDAY).out
+    assert "lists 6 nodes, 4 edges, 4 labels" in cgl("learn", "state", *MONDAY, "--dry-run").out
+    assert not Path("state").exists()
+    said = cgl("learn", "state", *MONDAY).out
+    assert "income  number" in said and "Batch 1: 6 nodes, 4 edges, 4 labels" in said
+    before = contents("state")
+    assert "Nothing was changed" in cgl("learn", "state", *TUESDAY, "--dry-run").out
+    assert (
+        "labelled"
+        in cgl("learn", "state", "--labels", file("id,label\nb,x\n"), "--dry-run", code=2).err
+    )
+    assert contents("state") == before
     assert "10 nodes and 3 classes" in cgl("learn", "state", *TUESDAY).out
     cgl("predict", "state", "--out", "out.csv")
     table = pd.read_csv("out.csv", dtype={"id": str}, keep_default_na=False)
@@ -49,11 +53,11 @@ def test_two_days_under_the_defaults():
     assert table["probability"].between(1 / 3, 1).all()
     shown = [line.split() for line in cgl("info", "state").out.splitlines()]
     assert ["graph", "10", "nodes,", "7", "edges,", "2", "features"] in shown
-    assert ["2", "vip"] in shown
+    assert ["2", "vip"] in shown and ["income", "number"] in shown
     assert ["2", "4", "3", "2", "tuesday_nodes.csv,", "tuesday_edges.csv"] in shown
 
 
-@pytest.mark.parametrize("strategy", ["analytic", "ergnn+ssrm"])
+@pytest.mark.parametrize("strategy", ["stacked", "analytic", "ergnn+ssrm"])
 def test_each_kind_of_batch(strategy):
     kinds = [
         ("--nodes", "id,label,age,income\n", (0, 0, 0)),
@@ -65,7 +69,15 @@ def test_each_kind_of_batch(strategy):
         ("--nodes", "id,label,age,income\nd,spam,19,1000\n", (1, 0, 1)),
     ]
     for option, text, _ in kinds:
-        cgl("learn", "state", option, file(text), "--strategy", strategy)
+        cgl(
+            "learn",
+            "state",
+            option,
+            file(text),
+            "--strategy",
+            strategy,
+            *["--epochs", 2] * ("+" in strategy),
+        )
         cgl("info", "state")
     learner = Learner.load("state")
     assert [(b["nodes"], b["edges"], b["labels"]) for b in learner.batches] == [k[2] for k in kinds]
@@ -77,7 +89,7 @@ MISTAKES = [
     ("--labels", "id,label\n7,new\nNA,spam\n", 'extra.csv, line 3: node "NA" is labelled "ham"'),
     ("--nodes", "id,age,income\nz,1,1\n007,1,1\n", 'extra.csv, line 3: node "007" came in'),
     ("--nodes", "id,age\nz,1\n", '"income" of earlier batches is missing'),
-    ("--nodes", "id,label,age,income\nz,new,1,NaN\n", 'extra.csv, line 2: the column "income"'),
+    ("--nodes", "id,label,age,income\nz,new,1,1e39\n", 'extra.csv, line 2: the column "income"'),
     ("--nodes", "", "extra.csv"),
 ]
 
@@ -140,11 +152,29 @@ def test_chosen_ids_come_back_in_their_order(monday):
     assert 'line 2: node "07"' in cgl("predict", "state", "--ids", file("id\n07\n"), code=2).err
 
 
+def test_a_day_with_nothing_new_is_no_mistake(monday):
+    ended = cgl("learn", "state", "--edges", file("source,target\nc,7\n"))
+    assert "0 edges" in ended.out and "learned before" in ended.err
+    assert "learned before" in cgl("learn", "state", *MONDAY, code=2).err
+
+
+def test_top_adds_the_next_labels_in_any_format(monday):
+    for name in ("p.json", "p.jsonl.gz", "p.parquet", "p.tsv"):
+        for top in (1, 5):  # An earlier prediction is replaced.
+            cgl("predict", "state", "--top", top, "--out", name)
+    rows = json.loads(Path("p.json").read_text())
+    assert [*rows[0]] == ["id", "label", "probability", "label_2", "probability_2"]
+    assert rows == pd.read_json("p.jsonl.gz", lines=True, dtype=False, precise_float=True).to_dict(
+        "records"
+    )
+    assert {row["id"]: row["label"] for row in rows} == predicted()
+    assert all(row["probability"] + row["probability_2"] == pytest.approx(1) for row in rows)
+    assert "at least 1" in cgl("predict", "state", "--top", 0, code=2).err
+
+
 def test_labels_that_look_alike_get_a_note(monday):
     said = cgl("learn", "state", "--labels", file("id,label\n7,Spam\n")).err
     assert '"spam" and "Spam" are two classes' in said
-    nodes = file("id,label,age,income\nx,1,1,1\ny,1.0,2,2\nz,10,3,3\n")
-    assert cgl("learn", "state", "--nodes", nodes).err.count("two classes") == 1
 
 
 def test_both_encodings_of_an_accent_are_one_label(monday):
@@ -205,7 +235,8 @@ def test_users_text_stays_text_in_a_spreadsheet_and_on_a_terminal():
         assert {*table["label"]} == {"'=cmd", "\x1b[2J"}
     assert "\x1b" not in cgl("info", "state").out
 
-    pytest.importorskip("pyarrow")
+    assert [*predicted("--ids", "out.csv")] == [*predicted()]
+
     cgl("predict", "state", "--out", "out.parquet")
     exact = pd.read_parquet("out.parquet")
     assert [*exact["id"]] == safe + formulas
@@ -213,15 +244,19 @@ def test_users_text_stays_text_in_a_spreadsheet_and_on_a_terminal():
 
 
 def test_predictions_replace_neither_the_state_nor_their_input(monday):
-    before = contents("state")
+    before = contents(shutil.copytree("state", "other"))
     for options, message in [
         (["--out", "state/state.json"], "a state's own"),
         (["--out", file("7\n"), "--ids", "extra.csv"], "no earlier prediction"),
+        (["--out", "other/state.json", "--force"], "a state's own"),
+        (["--out", "monday_nodes.csv"], "--force"),
         (["--out", "absent/out.csv"], "cannot write absent/out.csv"),
         (["--out", "out.xlsx"], "workbooks"),
     ]:
         assert message in cgl("predict", "state", *options, code=2).err
     assert contents("state") == before and Path("extra.csv").read_text() == "7\n"
+    cgl("predict", "state", "--out", "extra.csv", "--force")
+    assert Path("extra.csv").read_text().startswith("id,label,probability\n")
 
 
 def test_a_private_file_of_predictions_stays_private(monday):
@@ -240,3 +275,17 @@ def test_nothing_is_predicted_before_a_label():
 def test_the_example_predicts_the_hidden_labels_of_cora(data_root):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/own_graph.py"))
     assert example["main"]("cora", str(data_root / "cora")) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "least"),
+    [
+        ("airports", ["--class-label", "NA"], 95),
+        ("citeseer_m10", [], 82.8),
+        ("dblp_coauthors", [], 72.2),
+    ],
+)
+def test_real_tables_learn_as_they_are(data_root, name, options, least):
+    files = [f"--{role}={data_root / name / role}.csv.gz" for role in ("nodes", "edges")]
+    cgl("learn", "state", *files, *options)
+    assert json.loads(cgl("evaluate", "state", "--json").out)["accuracy"] > least
