@@ -56,6 +56,7 @@ def contenders(pyg, kind, width, device):
     return accelerate(theirs), theirs, torch.compile(theirs, dynamic=True)
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # torch.compile raises this about itself.
 @pytest.mark.parametrize(("kind", "name", "width", "weights"), CASES)
 def bench_layer(versus, device, pyg, kind, name, width, weights):
     torch.manual_seed(0)

@@ -1,43 +1,43 @@
-"""The fused ops inside a PyTorch Geometric model: python examples/pyg_model.py"""
+"""A model written for PyTorch Geometric, with one import changed: python examples/pyg_model.py"""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
-from torch_geometric.nn import GATConv
 
 import cgl_ext as cgl
+from cgl_ext.pyg import GCNConv, SAGEConv  # These were torch_geometric.nn's.
 
 
 class Net(torch.nn.Module):
-    """A GCN layer on the fused op, followed by PyG's attention layer."""
+    """Two layers that learn a weight for each edge, and drop a fifth of the edges at each step."""
 
-    def __init__(self, features: int, classes: int) -> None:
+    def __init__(self, classes: int, edges: int) -> None:
         super().__init__()
-        self.linear = torch.nn.Linear(features, 64, bias=False)
-        self.bias = torch.nn.Parameter(torch.zeros(64))
-        self.attention = GATConv(64, classes)
+        self.first = GCNConv(-1, 64)
+        self.second = SAGEConv(64, classes)
+        self.edge_logits = torch.nn.Parameter(torch.zeros(edges))
 
-    def forward(self, x: Tensor, graph: cgl.Graph, edge_index: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = cgl.gcn_aggregate(self.linear(x), graph, bias=self.bias, activation="relu")
-        return self.attention(hidden, edge_index), hidden
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        weight = self.edge_logits.sigmoid()
+        if self.training:
+            kept = torch.rand(len(weight)) > 0.2
+            edge_index, weight = edge_index[:, kept], weight[kept]
+        return self.second(self.first(x, edge_index, weight).relu(), edge_index)
 
 
 def main() -> float:
     torch.manual_seed(0)
     data = cgl.data.generate(nodes=1000, classes=4)
-    graph = cgl.Graph.from_edge_index(data.edge_index, len(data.y))  # once, not at every step
-    edge_index = graph.edge_index()
+    edge_index = torch.cat([data.edge_index, data.edge_index.flip(0)], dim=1)
     train, test = torch.randperm(len(data.y)).chunk(2)
-    model = Net(data.x.shape[1], 4)
+    model = Net(4, edge_index.shape[1])
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for _ in range(40):
-        logits, hidden = model(data.x, graph, edge_index)
-        # Keep the hidden states of labelled and unlabelled nodes alike.
-        alike = cgl.mmd2(hidden[train], hidden[test])
         optimizer.zero_grad()
-        (cross_entropy(logits[train], data.y[train]) + 0.1 * alike).backward()
+        cross_entropy(model(data.x, edge_index)[train], data.y[train]).backward()
         optimizer.step()
-    accuracy = float((logits.argmax(1) == data.y)[test].float().mean())
+    predicted = model.eval()(data.x, edge_index).argmax(1)
+    accuracy = float((predicted == data.y)[test].float().mean())
     print(f"accuracy on unlabelled nodes: {accuracy:.1%}")
     return accuracy
 

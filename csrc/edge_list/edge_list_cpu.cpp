@@ -1,4 +1,5 @@
-// Grouping is one stable counting sort, in which each thread takes a stretch of the list. Products
+// Grouping is one stable counting sort, in which each thread takes a stretch of the list. A list
+// that is sorted already, as PyG's usually are in one direction, only needs copying. Products
 // are split by edge too, so hubs need no special care.
 #include <atomic>
 #include <numeric>
@@ -17,6 +18,48 @@ void keep_latest(int32_t& slot, int32_t place, int64_t listed) {
   int32_t seen = latest.load(std::memory_order_relaxed);
   while ((seen >= listed || seen < place) && !latest.compare_exchange_weak(seen, place)) {
   }
+}
+
+// Copies the edges from `begin` to `end` to the same places of the pool, and notes in `ends` where
+// their rows end. Gives up if they are not sorted by row, or if one is invalid or has to be
+// dropped.
+template <class Id>
+bool copy_sorted(const Ends<Id> edges, int64_t begin, int64_t end, bool drop_loops,
+                 int32_t* columns, int64_t* ends) {
+  // A row that goes on in the next stretch ends there, so it must not be noted here too.
+  const int64_t continued = end < edges.count ? edges.at(end).row : -1;
+  int64_t previous = begin > 0 ? edges.at(begin - 1).row : 0;
+  for (int64_t place = begin; place < end; ++place) {
+    const Entry entry = edges.at(place);
+    if (entry.row < previous || !edges.has(entry)) return false;
+    if (drop_loops && entry.row == entry.column) return false;
+    previous = entry.row;
+    columns[place] = int32_t(entry.column);
+    if (entry.row != continued) {
+      std::atomic_ref(ends[entry.row]).store(place + 1, std::memory_order_relaxed);
+    }
+  }
+  return true;
+}
+
+// Does what `bucket` does if the list is sorted by row, and otherwise soon returns false.
+template <class Id>
+bool group_sorted(const Context& ctx, const Ends<Id>& edges, bool drop_loops, Rows out,
+                  int32_t* order, int64_t* ends) {
+  std::fill_n(ends, out.count, 0);
+  const int parts = threads_for(ctx, edges.count);
+  bool sorted = true;
+#pragma omp parallel for num_threads(parts) schedule(static, 1) reduction(&& : sorted)
+  for (int part = 0; part < parts; ++part) {
+    const int64_t begin = edges.count * part / parts, end = edges.count * (part + 1) / parts;
+    sorted = sorted && copy_sorted(edges, begin, end, drop_loops, out.columns, ends);
+    if (sorted && order) std::iota(order + begin, order + end, int32_t(begin));
+  }
+  for (int64_t row = 0, next = 0; sorted && row < out.count; ++row) {
+    out.start[row] = next;
+    ends[row] = next = std::max(next, ends[row]);
+  }
+  return sorted;
 }
 
 template <class T>
@@ -71,9 +114,12 @@ bool group_edges(const Context& ctx, const Tensor& edge_index, bool by_source, i
   with_ids(edge_index, [&]<class Id>(Id) {
     const Ends<Id> edges(edge_index, by_source, out.count, other_ends);
     CGL_CHECK(edges.count == listed, "the pool must have an entry for each edge");
+    if (group_sorted(ctx, edges, drop_loops, out, order, ends)) return;
     const auto visit = [=, &valid](int64_t begin, int64_t end, auto emit) {
       const Ends<Id> mine = edges;  // A local copy can stay in registers.
       for (int64_t place = begin; place < end; ++place) {
+        const int64_t coming = mine.at(std::min(place + kExpectAhead, end - 1)).row;
+        if (uint64_t(coming) < uint64_t(mine.rows)) emit.expect(coming);
         const Entry entry = mine.at(place);
         if (!mine.has(entry)) [[unlikely]] {
           valid = false;

@@ -14,13 +14,36 @@ namespace cgl::CGL_BACKEND {
 // Waking the other threads costs about as much as handling this many entries.
 inline constexpr int64_t kEntriesForTeam = 1 << 15;
 
+inline constexpr int64_t kExpectAhead = 24;
+
 inline int threads_for(const Context& ctx, int64_t entries) {
   return entries < kEntriesForTeam ? 1 : ctx.threads;
 }
 
+// The pairs are visited twice. This is `emit` the first time, and counts them.
+struct Count {
+  int64_t* counts;
+
+  int64_t operator()(int64_t row, int32_t) const { return ++counts[row], -1; }
+  void expect(int64_t) const {}
+};
+
+// This is `emit` the second time. It stores a pair, and returns its position.
+struct Place {
+  int64_t* next;
+  int32_t* columns;
+
+  int64_t operator()(int64_t row, int32_t column) const {
+    const int64_t position = next[row]++;
+    columns[position] = column;
+    return position;
+  }
+  // Stores wait for their cache lines in order, so a visitor that can look ahead should say so.
+  void expect(int64_t row) const { __builtin_prefetch(columns + next[row], 1); }
+};
+
 // visit(begin, end, emit) calls emit(row, column) for the pairs in that part of [0, items). Row i
 // lands from out.start[i] to ends[i], after reserved[i] free entries; out.length is not written.
-// The pairs are visited twice: emit returns -1 while it counts them, and then each one's position.
 // Each part counts in an array of its own, so there are no more parts than pairs a row.
 template <class Visit>
 void bucket(const Context& ctx, int64_t items, const int32_t* reserved, Rows out, int64_t* ends,
@@ -35,11 +58,7 @@ void bucket(const Context& ctx, int64_t items, const int32_t* reserved, Rows out
 #pragma omp parallel for num_threads(threads) schedule(static, 1)
   for (int part = 0; part < parts; ++part) {
     std::fill_n(cursors(part), rows, 0);
-    visit(items * part / parts, items * (part + 1) / parts,
-          [counts = cursors(part)](int64_t row, int32_t) {
-            ++counts[row];
-            return int64_t(-1);
-          });
+    visit(items * part / parts, items * (part + 1) / parts, Count{cursors(part)});
   }
   for (int64_t row = 0, next = 0; row < rows; ++row) {
     out.start[row] = next;
@@ -51,12 +70,7 @@ void bucket(const Context& ctx, int64_t items, const int32_t* reserved, Rows out
   }
 #pragma omp parallel for num_threads(threads) schedule(static, 1)
   for (int part = 0; part < parts; ++part) {
-    visit(items * part / parts, items * (part + 1) / parts,
-          [next = cursors(part), columns = out.columns](int64_t row, int32_t column) {
-            const int64_t slot = next[row]++;
-            columns[slot] = column;
-            return slot;
-          });
+    visit(items * part / parts, items * (part + 1) / parts, Place{cursors(part), out.columns});
   }
 }
 

@@ -78,14 +78,15 @@ int32_t* sort_unique(int32_t* begin, int32_t* end, IdSet& set) {
   return set.drain(begin);
 }
 
-// Long runs of rows are streamed well, and 16 a thread even the work out.
+// Long runs of rows stream well from memory, and 16 runs for each thread even the work out.
 int64_t run_length(int64_t rows, int threads) { return 1 + rows / (16 * threads); }
 
 // A batch touches rows far apart, so their ends are asked for before their turn comes.
 CGL_INLINE void prefetch_touched(const Rows& old, const Rows& batch, int64_t row) {
   const int64_t ahead = row + 48;
   if (ahead >= old.count) return;
-  const int64_t touched = -int64_t(batch.length[ahead] > 0);  // a mask: a branch would be missed
+  // This is a mask, because a branch here would often be mispredicted.
+  const int64_t touched = -int64_t(batch.length[ahead] > 0);
   __builtin_prefetch(old.columns + (old.start[ahead] & touched));
   __builtin_prefetch(old.columns + ((old.start[ahead] + old.length[ahead]) & touched));
 }
@@ -114,6 +115,8 @@ void sort_edges(const Context& ctx, const Tensor& source, const Tensor& target, 
     const Id *from = source.data<Id>(), *to = target.data<Id>();
     bucket(ctx, source.numel(), nullptr, out, ends, [=](int64_t begin, int64_t end, auto emit) {
       for (int64_t e = begin; e < end; ++e) {
+        emit.expect(to[std::min(e + kExpectAhead, end - 1)]);
+        if (symmetric) emit.expect(from[std::min(e + kExpectAhead, end - 1)]);
         const int32_t s = int32_t(from[e]), t = int32_t(to[e]);
         if (s == t) continue;
         emit(t, s);

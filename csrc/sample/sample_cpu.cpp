@@ -16,7 +16,7 @@ void sample_rows(const Context& ctx, const Tensor& start, const Tensor& length,
   const int64_t* ids = nodes.data<int64_t>();
   const int threads = threads_for(ctx, 4 * out_columns.numel());
   const int64_t words = *std::max_element(in.length, in.length + in.count) / 64 + 16;
-  std::vector<uint64_t> bitmaps(threads * words);  // a cache line apart
+  std::vector<uint64_t> bitmaps(threads * words);  // The 16 keeps threads a cache line apart.
   constexpr int64_t kRun = 32;
 
 #pragma omp parallel for num_threads(threads) schedule(dynamic, 4)

@@ -79,6 +79,20 @@ def test_hubs_at_both_ends(device):
     assert_matches(edges, arguments)
 
 
+@pytest.mark.native
+@pytest.mark.parametrize("end", [0, 1])
+@pytest.mark.parametrize("flaw", [None, "loop", "at the seam", "at the end"])
+def test_a_list_that_is_sorted_or_nearly(end, flaw):
+    edges, arguments = case("cpu", 500, 36_000, 2)
+    edges[1 - end] = (edges[end] + torch.randint(1, 500, (36_000,))) % 500
+    edges = edges[:, edges[end].argsort()]
+    if flaw == "loop":
+        edges[1 - end, 20_000] = edges[end, 20_000]
+    elif flaw:
+        edges = edges.roll(12_000 if flaw == "at the seam" else -1, 1)
+    with_threads(3, lambda: assert_matches(edges, arguments))
+
+
 def test_ids_and_weights_may_have_any_strides(device):
     edges, (x, w, bias) = case(device)
     assert_matches(edges.int().t().contiguous().t()[:, ::2], [x.t().contiguous().t(), w[::2], bias])
