@@ -219,10 +219,10 @@ __global__ void __launch_bounds__(kRowThreads)
   const auto in_global = [from = in + teams.column(N), pitch](int64_t source) {
     return reinterpret_cast<const Pack<T, N>*>(from + source * pitch);
   };
-  shared.choose(op.rows, first - out.chunk_count);
-  shared.copy(teams.column(N) < out.width, in_global);
+  const bool sharing = shared.choose(op.rows, first - out.chunk_count);
+  if (sharing) shared.copy(teams.column(N) < out.width, in_global);
   const auto read = [&](int64_t source) {
-    return *shared.find(int32_t(source), in_global(source));
+    return *(sharing ? shared.find(int32_t(source), in_global(source)) : in_global(source));
   };
   for (int64_t item = first + team_in_tile(); item < first + kTileItems; item += kTileTeams) {
     sum_item<T, Scaled>(item, read, op, values, teams, out);
@@ -265,7 +265,7 @@ struct Plan {
     // Sharing pays for its copy only if a tile has several entries for each slot, and its large
     // tiles must still give every multiprocessor a few blocks.
     const int64_t tiles = op.rows.count / kTileItems * ceil_div(width, N << kTileLaneBits);
-    shared = way_bits == 0 && op.pool * kTileItems >= 4 * kSlots * op.rows.count &&
+    shared = way_bits == 0 && op.pool * kTileItems >= 2 * kSlots * op.rows.count &&
              tiles >= 2 * multiprocessors(ctx);
     if (shared) lane_bits = kTileLaneBits;
 

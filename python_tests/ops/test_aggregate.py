@@ -110,6 +110,7 @@ def test_shared_neighbours_and_narrow_slices_change_no_bit(device, dtype, monkey
     """Under the emulation, a small GPU shares neighbours and a small L2 narrows the slices."""
     edges = random_edges(300, 2700).to(device)
     edges[1, :150] = 5
+    edges[0] = torch.where(edges[1] < 128, edges[0] % 20, edges[0])  # The first tile shares most.
     graph, weight = Graph.from_edge_index(edges, 300), torch.rand(2700, device=device)
     x, bias, grad = inputs(graph, 36 if dtype == torch.float32 else 40, dtype)
     block = graph.block(torch.arange(299, 9, -1))
