@@ -69,7 +69,7 @@ def test_docstring_examples_give_what_they_show():
     assert sum(result.failed for result in results) == 0
 
 
-def test_the_ops_train_inside_a_pyg_model(pyg):
+def test_a_model_written_for_pyg_trains_on_our_layers():
     assert runpy.run_path(str(ROOT / "examples/pyg_model.py"))["main"]() > 0.8
 
 
