@@ -58,7 +58,7 @@ def with_rows(store: FeatureStore, nodes: Tensor, rows: Chunk) -> FeatureStore:
             order = torch.arange(len(chunk), device=store.device)
             order[places] = len(chunk) + torch.arange(len(at), device=store.device)
             chunk = SparseRows.concatenate([chunk, new.sparse(at)])[order]
-        elif len(at):
+        elif len(at) and isinstance(chunk, Tensor):
             chunk = chunk.index_put((places,), new.dense(at))
         chunks.append(chunk)
     return replace(store, chunks=tuple(chunks), verify=None)

@@ -37,7 +37,8 @@ class Loaded(NamedTuple):
 
 def load(path: str | os.PathLike[str], device: torch.device) -> Loaded:
     """The state in the folder `path`. Large features and texts are read when they are needed."""
-    folder, deferred = Folder.at(path), []
+    folder = Folder.at(path)
+    deferred: list[Record] = []
 
     def fetch(record: Record) -> Any:
         if not record["name"].startswith(("features", "texts")):

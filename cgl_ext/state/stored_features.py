@@ -148,7 +148,7 @@ def _unread(file: Content) -> list[tuple[Stored, dict[int, int]]]:
 def _stored(chunk: Chunk) -> Stored:
     rows, arrays = _rows_within(chunk, _BLOCK_BYTES), _arrays(chunk)
     sums = [_checksum(_block(arrays, start, start + rows)) for start in range(0, len(chunk), rows)]
-    own = (
+    own: Stored = (
         {"dense": chunk}
         if isinstance(chunk, Tensor)
         else {key: getattr(chunk, key) for key in chunk.__match_args__}

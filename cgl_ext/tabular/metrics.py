@@ -58,5 +58,5 @@ def _auc(scores: np.ndarray, positive: np.ndarray) -> float:
     return (ranks.mean() - (len(ranks) + 1) / 2) / (len(scores) - len(ranks))
 
 
-def _per_cent(part: float, whole: float) -> float | None:
+def _per_cent(part: Any, whole: Any) -> float | None:
     return float(100 * part / whole) if whole else None

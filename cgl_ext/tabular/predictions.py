@@ -55,7 +55,8 @@ def evaluate(
     The result has `accuracy`, `balanced_accuracy` and `auc` in per cent, `calibration_error`,
     figures for each of the `classes` and `batches`, the number of `nodes`, and `notes`.
     """
-    held, notes = learner.held, []
+    held = learner.held
+    notes: list[str] = []
     names = held.all_names()
     classes = [names.labels[label] for label in learner.classes.tolist()]
     known = padded(held.labels.known, learner.num_nodes, -1).cpu().numpy()
@@ -101,9 +102,9 @@ def _read(
     tables = str | os.PathLike | pd.DataFrame
     if isinstance(labels, tuple | list) and not any(isinstance(each, tables) for each in labels):
         nodes, given = as_labelled(labels, learner.num_nodes, torch.device("cpu"))
-        nodes, given = nodes[given >= 0], given[given >= 0].tolist()
-        names = learner.held.all_names().completed(0, {*given}).labels
-        return nodes.numpy(), np.array([names[label] for label in given], object), []
+        nodes, numbers = nodes[given >= 0], given[given >= 0].tolist()
+        names = learner.held.all_names().completed(0, {*numbers}).labels
+        return nodes.numpy(), np.array([names[label] for label in numbers], object), []
     _, known, options = known_to(learner, options)
     read = read_labels(labels, known, options)
     return read.nodes, read.names, [*read.notes]
