@@ -22,7 +22,7 @@ class Present:
         classes: the number of columns, at least 1. Each is the class of some node.
         removed: bool `[nodes]`.
         keys: int64 `[nodes]`, a hash of each node's id, from which folds and samples are drawn.
-            None stands for each node's position among those that are not removed.
+            None if nodes have no ids but their positions.
         seed: the learner's.
     """
 

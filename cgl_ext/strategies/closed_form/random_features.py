@@ -23,6 +23,10 @@ FIELD_SLAB = 2**26  # hidden values that come from one receptive field of sparse
 SLAB = 2**21  # hidden values that are handed on at once
 CONSTANT = 0.5  # the constant input, against the length of a typical row
 
+_QUANTILES = np.float32(
+    [round(NormalDist().inv_cdf((i + 0.5) / 256) * 256) / 256 for i in range(256)]
+)
+
 Views = tuple[Sequence[View], Sequence[View]]
 
 
@@ -31,10 +35,9 @@ def normal_matrix(seed: int, height: int, width: int) -> Tensor:
 
     A state holds only the seed. Each byte of SHAKE-128 picks one of 256 rounded quantiles.
     """
-    quantiles = [round(NormalDist().inv_cdf((i + 0.5) / 256) * 256) / 256 for i in range(256)]
     stream = hashlib.shake_128(seed.to_bytes(8, "little")).digest(height * width)
     picks = np.frombuffer(stream, np.uint8).reshape(height, width)
-    return torch.from_numpy(np.array(quantiles, np.float32)[picks])
+    return torch.from_numpy(_QUANTILES.take(picks))
 
 
 class RandomFeatures(Backbone):

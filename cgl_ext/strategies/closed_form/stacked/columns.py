@@ -31,7 +31,7 @@ class Table:
         if not self.features.is_sparse:
             rows = self.features.dense(nodes)
             return rows if len(columns) == rows.shape[1] else rows.index_select(1, columns)
-        part = _selected(self._sparse[nodes], columns)
+        part = _selected(self.all_sparse[nodes], columns)
         rows = part.values.new_zeros(part.shape)
         rows[_row_of_entries(part), part.columns] = part.values
         return rows
@@ -39,14 +39,14 @@ class Table:
     def sparse(self, columns: Tensor) -> SparseRows:
         """The values of all nodes in these ascending columns."""
         if self.features.is_sparse:
-            return _selected(self._sparse, columns)
+            return _selected(self.all_sparse, columns)
         slabs = self.slabs(self.nodes, columns)
         return SparseRows.concatenate([SparseRows.of(self.dense(part, columns)) for part in slabs])
 
     def census(self) -> tuple[Tensor, Tensor]:
         """For each column, how many values are not 0, and how many are neither 0 nor 1."""
         if self.features.is_sparse:
-            rows = self._sparse
+            rows = self.all_sparse
             other = rows.columns[rows.values != 1]
             return rows.columns.bincount(minlength=rows.width), other.bincount(minlength=rows.width)
         every = torch.arange(self.features.width, device=self.nodes.device)
@@ -62,7 +62,7 @@ class Table:
         return torch.arange(len(self.features), device=self.features.device)
 
     @cached_property
-    def _sparse(self) -> SparseRows:
+    def all_sparse(self) -> SparseRows:
         return self.features.sparse(self.nodes)
 
 

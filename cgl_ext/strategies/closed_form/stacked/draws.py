@@ -1,80 +1,57 @@
-"""Folds and samples. They follow from the nodes' keys, so the order of arrival has no say."""
+"""A random number for each node, from which folds and samples follow.
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+It comes from the node's id or from what is known of the node, so the order of arrival has no say.
+"""
 
 import torch
 from torch import Tensor
 
+from cgl_ext.features import offsets_of
+from cgl_ext.ops.aggregate import gcn_aggregate
 from cgl_ext.strategies.closed_form.present import Present
+from cgl_ext.strategies.closed_form.stacked.columns import Table
 
-FOLDS = 8
-# The combiner gets at least the first number of held-out labels, and up to the second while the
-# folds' classes together are no more than COLUMNS.
-FEWEST_HELD, MOST_HELD = 2000, 8000
-COLUMNS = 128  # The folds that are solved side by side have about this many columns together.
+HOPS = 3  # Nodes with equal features are told apart by what lies within this many hops.
 
 
-def scrambled(values: Tensor, seed: int) -> Tensor:
-    """A hash of each int64, from 0 to 2**62. It is the finaliser of SplitMix64."""
+def scrambled(values: Tensor, seed: int = 0) -> Tensor:
+    """A hash of each int64, from 0 to 2**62. It is the low bits of SplitMix64."""
     values = (values + seed % 2**62) * -0x61C8864680B583EB
     for shift, factor in ((30, -0x40A7B892E31B1A47), (27, -0x6B2FB644ECCEEE15), (31, 1)):
         values = (values ^ (values >> shift) & (2 ** (64 - shift) - 1)) * factor
     return values & (2**62 - 1)
 
 
-def draws_of(present: Present) -> Tensor:
-    """A random number for each node. Those of removed nodes are the largest."""
-    keys = (~present.removed).cumsum(0) if present.keys is None else present.keys
+def draws_of(present: Present, steady: bool) -> Tensor:
+    """The numbers, below 2**62 but for removed nodes. If `steady`, they stay as they are when
+    edges or labels change, and nodes with equal features and no ids are told apart by position."""
+    keys = present.keys
+    if keys is None:
+        keys = _hashed_rows(Table(present.features))
+        if not steady:
+            keys = scrambled(keys + present.labels)
+            for _ in range(HOPS):
+                # Sums of such small whole numbers are exact, and so the same in any order.
+                around = gcn_aggregate((keys >> 40).double()[:, None], present.graph, norm="sum")
+                keys = scrambled(keys + around[:, 0].long())
+        keys = scrambled(keys).masked_fill_(present.removed, -1)
+        ordered, order = keys.sort(stable=True)
+        earlier_equals = torch.arange(len(keys)).to(keys) - torch.searchsorted(ordered, ordered)
+        keys[order] += earlier_equals
     return scrambled(keys, present.seed).masked_fill_(present.removed, 2**62)
 
 
-@dataclass(frozen=True, eq=False)
-class Folds:
-    """The labelled nodes, sorted by fold. The nodes of the first `len(sizes)` folds are held out.
+def _hashed_rows(table: Table) -> Tensor:
+    """A hash of each node's features, whether they are stored dense or sparse."""
+    if table.features.is_sparse:
+        rows = table.all_sparse
+        terms = _bits(rows.values) * (scrambled(rows.columns.long()) | 1)
+        return offsets_of(terms)[rows.offsets].diff()
+    columns = torch.arange(table.features.width, device=table.features.device)
+    factors, slabs = scrambled(columns) | 1, table.slabs(table.nodes, columns)
+    return torch.cat([_bits(table.dense(part, columns)).mul_(factors).sum(1) for part in slabs])
 
-    Every expert gives those nodes scores for which it has not seen their own labels.
-    """
 
-    nodes: Tensor
-    labels: Tensor
-    classes: int
-    sizes: list[int]
-
-    @staticmethod
-    def of(labels: Tensor, classes: int, draws: Tensor, hold_all: bool) -> Folds:
-        nodes = (labels >= 0).nonzero()[:, 0]
-        nodes = nodes[draws[nodes].argsort()]
-        fold, order = (draws[nodes] % FOLDS).sort(stable=True)
-        fewest, most = (math.ceil(FOLDS * rows / len(nodes)) for rows in (FEWEST_HELD, MOST_HELD))
-        held = FOLDS if hold_all else max(fewest, min(most, COLUMNS // classes))
-        sizes = torch.bincount(fold, minlength=FOLDS)[:held].tolist()
-        return Folds(nodes[order], labels[nodes[order]], classes, sizes)
-
-    @property
-    def held(self) -> slice:
-        """The places of the held-out nodes."""
-        return slice(sum(self.sizes))
-
-    def one_hot(self) -> Tensor:
-        return torch.nn.functional.one_hot(self.labels, self.classes).float()
-
-    def groups(self, and_whole: bool = False) -> Iterator[tuple[list[slice], Tensor]]:
-        """A few folds at a time: the places of each, and `[labelled, folds, 1]` weights that are 0
-        at those places and 1 elsewhere. With `and_whole` the last fold is empty."""
-        sizes = [*self.sizes, 0] if and_whole else self.sizes
-        places = [slice(sum(sizes[:fold]), sum(sizes[: fold + 1])) for fold in range(len(sizes))]
-        step = max(COLUMNS // self.classes, 1)
-        for start in range(0, len(places), step):
-            group = places[start : start + step]
-            shown = torch.ones(len(self.nodes), len(group), 1, device=self.nodes.device)
-            for column, place in enumerate(group):
-                shown[place, column] = 0
-            yield group, shown
-
-    def others_of_class(self) -> Tensor:
-        """For each held-out node, how many labels of its class lie outside its fold."""
-        totals = torch.bincount(self.labels, minlength=self.classes)
-        parts = self.labels[self.held].split(self.sizes)
-        return torch.cat([(totals - part.bincount(minlength=self.classes))[part] for part in parts])
+def _bits(values: Tensor) -> Tensor:
+    # Adding 0 turns -0.0 into 0.0, and gaps have many bit patterns.
+    return (values.float() + 0).nan_to_num_(-1).view(torch.int32).long()

@@ -8,7 +8,8 @@ from cgl_ext.strategies.closed_form.present import Change, Present
 from cgl_ext.strategies.closed_form.stacked.neighbours import propagate
 
 LARGE = 50_000  # A graph with fewer nodes is fitted anew after every change.
-MOST_DRIFT, MOST_CLASS_DRIFT = 0.01, 0.1
+MOST_DRIFT, MOST_CLASS_DRIFT = 0.02, 0.1
+NEAR_TIE, TIES_AT_FULL_DRIFT = 0.2, 0.004  # See `tolerated_drift`.
 LEAST_PULL = 0.01  # A node is scored again if this share of what reaches it has changed.
 
 
@@ -27,10 +28,20 @@ def drift_of(present: Present, change: Change) -> Tensor:
     return torch.cat([(moved.sum() / counts.sum()).clamp(min=share)[None], moved / counts])
 
 
-def can_wait(present: Present, drift: Tensor) -> bool:
-    """Whether the weights may stay as they are, given the sum of the drifts since their fit."""
-    small = (drift[0] <= MOST_DRIFT) & (drift[1:] <= MOST_CLASS_DRIFT).all()
-    return int((~present.removed).sum()) >= LARGE and bool(small)
+def tolerated_drift(present: Present, logits: Tensor) -> Tensor:
+    """The sum of the drifts up to which the weights that gave these logits may stay as they are.
+
+    The share of predictions that a new fit changes is about twice the share of near ties times
+    the square root of the drift. The bound keeps that under 1%.
+    """
+    kept = logits[~present.removed]
+    runners = (kept > kept.amax(1, keepdim=True) - NEAR_TIE).sum(1)
+    bound = (TIES_AT_FULL_DRIFT / (runners > 1).float().mean()).square().clamp(max=MOST_DRIFT)
+    return torch.cat([bound[None], bound.new_full((present.classes,), MOST_CLASS_DRIFT)])
+
+
+def is_large(present: Present) -> bool:
+    return int((~present.removed).sum()) >= LARGE
 
 
 def reached_by(present: Present, change: Change) -> Tensor:

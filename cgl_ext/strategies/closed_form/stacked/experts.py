@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cgl_ext._memory import check_fits
 from cgl_ext.strategies.closed_form.present import Present
 from cgl_ext.strategies.closed_form.stacked import narrow, neighbours, wide
 from cgl_ext.strategies.closed_form.stacked.columns import (
@@ -13,7 +14,7 @@ from cgl_ext.strategies.closed_form.stacked.columns import (
     WideColumns,
     sort_columns,
 )
-from cgl_ext.strategies.closed_form.stacked.draws import Folds
+from cgl_ext.strategies.closed_form.stacked.folds import Folds
 
 SAMPLE = 2**13  # The columns' scales come from this many nodes.
 
@@ -46,6 +47,12 @@ class Experts:
         table, nodes = Table(present.features), int((~present.removed).sum())
         sample = draws.topk(min(SAMPLE, nodes), largest=False).indices
         narrow_ids, wide_ids = sort_columns(table, nodes)
+        check_fits(
+            nodes * (64 * present.classes + 16 * len(narrow_ids))
+            + 24 * len(wide_ids) * present.classes,
+            f"learning {present.classes:,} classes on {nodes:,} nodes with "
+            f"{len(narrow_ids) + len(wide_ids):,} columns",
+        )
         weights: dict[str, Any] = {
             "narrow_columns": vars(NarrowColumns.measure(table, narrow_ids, sample))
         }

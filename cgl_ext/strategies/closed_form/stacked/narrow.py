@@ -10,7 +10,8 @@ from torch import Tensor
 from cgl_ext.ops.aggregate import gcn_aggregate
 from cgl_ext.strategies.closed_form.random_features import normal_matrix
 from cgl_ext.strategies.closed_form.ridge import CentredRidge, Sums
-from cgl_ext.strategies.closed_form.stacked.draws import Folds, scrambled
+from cgl_ext.strategies.closed_form.stacked.draws import scrambled
+from cgl_ext.strategies.closed_form.stacked.folds import Folds
 from cgl_ext.strategies.closed_form.stacked.neighbours import (
     Hops,
     chance_of_return,

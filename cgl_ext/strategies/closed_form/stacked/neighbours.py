@@ -5,7 +5,7 @@ from torch import Tensor
 
 from cgl_ext.graph import Block, Graph
 from cgl_ext.ops.aggregate import gcn_aggregate
-from cgl_ext.strategies.closed_form.stacked.draws import Folds
+from cgl_ext.strategies.closed_form.stacked.folds import Folds
 
 ONWARD = 0.85  # Label propagation passes this share on in each round.
 ROUNDS, FEWER_ROUNDS, MANY_EDGES = 12, 6, 2**20  # Rounds are most of an update on a large graph.

@@ -6,14 +6,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from cgl_ext._memory import check_fits
+from cgl_ext._errors import require
 from cgl_ext.strategies.closed_form.present import Change, Present, Refitting
 from cgl_ext.strategies.closed_form.stacked.combiner import Combiner
-from cgl_ext.strategies.closed_form.stacked.draws import Folds, draws_of
-from cgl_ext.strategies.closed_form.stacked.drift import can_wait, drift_of, reached_by
+from cgl_ext.strategies.closed_form.stacked.draws import draws_of
+from cgl_ext.strategies.closed_form.stacked.drift import (
+    drift_of,
+    is_large,
+    reached_by,
+    tolerated_drift,
+)
 from cgl_ext.strategies.closed_form.stacked.experts import Experts
+from cgl_ext.strategies.closed_form.stacked.folds import Folds
 
 ROWS = 2**12  # This many nodes' scores are combined at once.
+MOST_CLASSES = 2000  # Each class adds columns to the regressions, whose solves are cubic in them.
 
 
 @dataclass
@@ -22,25 +29,21 @@ class Stacked(Refitting):
     a logistic regression on their held-out scores. The model is a function of today's graph,
     features, labels and seed, in whatever order they came.
 
-    Its state holds the weights as "model", every node's "logits", and the "drift" of the graph
-    since the weights were fitted.
+    Its state holds the weights as "model", and every node's "logits". On a large graph, "slack"
+    says how much more may change before the weights are fitted again.
     """
 
     @torch.no_grad()
     def fit(self, present: Present, change: Change | None = None) -> None:
-        logits = torch.zeros(len(present.labels), present.classes, device=present.graph.device)
-        nodes: Tensor | slice
-        drift = None if change is None else self.state["drift"] + drift_of(present, change)
-        if change is not None and drift is not None and can_wait(present, drift):
-            model, nodes = self.state["model"], reached_by(present, change)
-            experts = _experts_of(model, present, nodes)
-            logits[: len(change.before.labels)] = self.state["logits"]
-        else:
-            experts, _, _, model = _fit(present, hold_all=False)
-            nodes, drift = slice(None), logits.new_zeros(1 + present.classes)
-        logits[nodes] = _logits(model, experts.scores())
-        logits.masked_fill_(present.removed[:, None], 0)
-        self.state = {"model": model, "logits": logits, "drift": drift}
+        if change is not None and "slack" in self.state:
+            slack = self.state["slack"] - drift_of(present, change)
+            if (slack >= 0).all():
+                self.state = self.state | {"logits": self._mended(present, change), "slack": slack}
+                return
+        experts, _, _, model = _fit(present, hold_all=False)
+        logits = _logits(model, experts.scores()).masked_fill_(present.removed[:, None], 0)
+        more = {"slack": tolerated_drift(present, logits)} if is_large(present) else {}
+        self.state = {"model": model, "logits": logits, **more}
 
     def scores(self, nodes: Tensor) -> Tensor:
         return self.state["logits"].index_select(0, nodes)
@@ -57,6 +60,13 @@ class Stacked(Refitting):
         _, folds, scores, model = _fit(present, hold_all=True)
         return _logits(model, scores)[folds.nodes.argsort()].softmax(1)
 
+    def _mended(self, present: Present, change: Change) -> Tensor:
+        """The logits, with those that the change reaches taken anew under the same weights."""
+        model, old, nodes = self.state["model"], self.state["logits"], reached_by(present, change)
+        logits = torch.cat([old, old.new_zeros(len(present.labels) - len(old), present.classes)])
+        logits[nodes] = _logits(model, _experts_of(model, present, nodes).scores())
+        return logits
+
 
 class _Fit(NamedTuple):
     experts: Experts
@@ -66,9 +76,13 @@ class _Fit(NamedTuple):
 
 
 def _fit(present: Present, hold_all: bool) -> _Fit:
-    nodes, classes = present.graph.num_nodes, present.classes
-    check_fits(64 * nodes * classes + 200 * classes**2, f"{nodes:,} nodes with {classes:,} classes")
-    draws = draws_of(present)
+    classes = present.classes
+    require(
+        classes <= MOST_CLASSES,
+        f"{classes:,} classes are more than the {MOST_CLASSES:,} that stacked can learn: check "
+        "that the labels are not ids or names, or merge the rare ones",
+    )
+    draws = draws_of(present, steady=is_large(present))
     places = _places_of_classes(present, draws)
     labels = _placed(present.labels, places)
     folds = Folds.of(labels, classes, draws, hold_all)
