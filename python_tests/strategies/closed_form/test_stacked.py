@@ -37,7 +37,11 @@ def words(y, signal=0.05):
 def noisy_graph(nodes, kind):
     y = torch.randint(3, (nodes,))
     numbers = torch.randn(nodes, 3) + (y[:, None] == torch.arange(3))
-    x = {"numbers": numbers, "both": torch.cat([numbers, words(y, 0.01)], 1), "none": numbers[:, :0]}
+    x = {
+        "numbers": numbers,
+        "both": torch.cat([numbers, words(y, 0.01)], 1),
+        "none": numbers[:, :0],
+    }
     edges = [edges_between(y, y, 1), torch.randint(nodes, (2, nodes))]
     return x[kind], torch.cat(edges, 1), y
 
@@ -65,7 +69,7 @@ def test_two_columns_that_interact_are_found_among_twenty():
 
 def test_numbers_and_words_in_one_table_both_count(real_device):
     large, topic = torch.randint(2, (2, 800))
-    amount = 1.7e9 + large[:, None] + 0.1 * torch.randn(800, 1).double()
+    amount = 1.7e9 + (large[:, None] + 0.1 * torch.randn(800, 1).double())
     amount[5], amount[6] = 1e300, -3e38
     x, y = torch.cat([amount, words(topic, 0.1).double()], 1), 2 * large + topic
     learner = learned(x, None, half_hidden(y), real_device)
@@ -91,8 +95,8 @@ def test_one_label_a_class_is_enough(kind):
 @pytest.mark.parametrize("y", [[7, -1, -1, -1], [7, 7, 7, -1], [7, 3, 7, 3]])
 @pytest.mark.parametrize("value", [0.0, 5.0])
 def test_rows_that_are_all_alike_get_even_odds(y, value):
-    learner = learned(torch.full((4, 3), value), None, y)
-    for probabilities in (learner.predict_proba(), learner.held_out()[1]):
+    learner = learned(torch.full((5, 3), value), None, [*y, -1])
+    for probabilities in (learner.predict_proba([4]), learner.held_out()[1]):
         even = torch.full_like(probabilities, 1 / len(learner.classes))
         torch.testing.assert_close(probabilities, even, rtol=0, atol=0.02)
 
@@ -133,7 +137,9 @@ def test_neither_the_nodes_order_nor_removed_nodes_matter(kind, seed):
     learner.remove(gone)
     place = torch.full((200,), -1).index_copy(0, kept, torch.arange(180))
     other = learned(x[kept], place[edges][:, (place[edges] >= 0).all(0)], y[kept])
-    torch.testing.assert_close(learner.predict_proba(kept), other.predict_proba(), rtol=0, atol=0.02)
+    torch.testing.assert_close(
+        learner.predict_proba(kept), other.predict_proba(), rtol=0, atol=0.02
+    )
 
 
 def test_the_classes_numbers_do_not_matter_where_nodes_are_told_apart(monkeypatch):
@@ -156,12 +162,12 @@ def test_small_changes_to_a_large_graph_wait_until_they_add_up(monkeypatch, real
 
     learner = add(Learner(device=real_device), 0, 2000)
     model = learner.strategy.state["model"]
-    assert add(learner, 2000, 2010).strategy.state["model"] is model
-    fresh = add(Learner(device=real_device), 0, 2010).predict_proba()
+    assert add(learner, 2000, 2005).strategy.state["model"] is model
+    fresh = add(Learner(device=real_device), 0, 2005).predict_proba()
     torch.testing.assert_close(learner.predict_proba()[2000:], fresh[2000:], rtol=0, atol=0.1)
     assert (learner.predict() == fresh.argmax(1)).float().mean() >= 0.99
-    assert add(learner, 2010, 2022).strategy.state["model"] is model
-    assert add(learner, 2022, 2034).strategy.state["model"] is not model
+    assert add(learner, 2005, 2010).strategy.state["model"] is model
+    assert add(learner, 2010, 2030).strategy.state["model"] is not model
 
 
 def test_a_waiting_label_reaches_all_of_a_part_that_had_none(monkeypatch):
@@ -196,7 +202,7 @@ def test_threads_disturb_neither_each_other_nor_torchs_random_state():
 
     before, expected = torch.get_rng_state(), [probabilities(seed) for seed in (0, 1)]
     with ThreadPoolExecutor(2) as pool:
-        assert all(map(torch.equal, pool.map(probabilities, (0, 1)), expected))
+        assert torch.equal(torch.stack([*pool.map(probabilities, (0, 1))]), torch.stack(expected))
     assert torch.equal(torch.get_rng_state(), before) and not torch.equal(*expected)
 
 

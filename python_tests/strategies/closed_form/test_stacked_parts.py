@@ -91,7 +91,7 @@ def test_the_combiner_ends_where_its_posterior_is_flat():
 @pytest.mark.parametrize("form", [torch.clone, SparseRows.of])
 def test_columns_are_sorted_and_scaled_by_their_values(form):
     x = torch.zeros(300, 304).double()
-    x[:, 0] = 1.7e9 + torch.arange(300) % 3  # This is a number with a gap.
+    x[:, 0] = 1.7e9 + torch.arange(300).double() % 3  # This is a number with a gap.
     x[0, 0] = torch.nan
     x[:100, 1] = 1  # This is a frequent category, and the next is never used.
     x[:3, 3] = 250  # This is a rare amount.

@@ -17,6 +17,9 @@ from cgl_ext.strategies.closed_form.stacked.columns import (
 from cgl_ext.strategies.closed_form.stacked.folds import Folds
 
 SAMPLE = 2**13  # The columns' scales come from this many nodes.
+# These are the centres of the combiner's prior, in the order of the experts.
+PROPAGATION_WEIGHTS, NARROW_WEIGHTS, WIDE_WEIGHTS = (0, 1.5), (0, 1.5, 0.7), (2, 4, 2)
+WEIGHTS_WITHOUT_COLUMNS = (0, 0, 0)  # The narrow experts then read only degrees and labels.
 
 
 class Experts:
@@ -32,7 +35,7 @@ class Experts:
         table = Table(present.features)
         self._one_hot = (labels[:, None] == torch.arange(present.classes).to(labels)).float()
         x = NarrowColumns(**weights["narrow_columns"]).encode(table, table.nodes)
-        self._narrow = narrow.NarrowExperts(self._hops, x, self._one_hot, present.seed)
+        self._narrow = narrow.NarrowExperts(self._hops, x, self._one_hot)
         self._wide, self._nodes = None, table.nodes if nodes is None else nodes
         if "wide_columns" in weights:
             columns = WideColumns(**weights["wide_columns"])
@@ -62,7 +65,7 @@ class Experts:
             )
         experts = Experts(present, labels, weights)
         scores = neighbours.propagation_held_out(present.graph, folds)
-        weights["narrow"], more = experts._narrow.fit(folds, sample)
+        weights["narrow"], more = experts._narrow.fit(folds, sample, present.seed)
         scores += more
         if experts._wide:
             weights["wide"], more = experts._wide.fit(folds)
@@ -72,11 +75,11 @@ class Experts:
     @property
     def usual_weights(self) -> list[float]:
         """The weight that each expert gets before any label speaks for or against it."""
-        return [
-            *neighbours.USUAL_WEIGHTS,
-            *narrow.USUAL_WEIGHTS,
-            *(wide.USUAL_WEIGHTS if self._wide else ()),
-        ]
+        columns = self.weights["narrow_columns"]["columns"]
+        if self._wide:
+            columns = columns[~torch.isin(columns, self.weights["wide_columns"]["columns"])]
+        narrow_weights = NARROW_WEIGHTS if len(columns) else WEIGHTS_WITHOUT_COLUMNS
+        return [*PROPAGATION_WEIGHTS, *narrow_weights, *(WIDE_WEIGHTS if self._wide else ())]
 
     def scores(self) -> list[Tensor]:
         """Each expert's `[nodes, classes]` scores."""

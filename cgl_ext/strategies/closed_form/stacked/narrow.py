@@ -1,104 +1,33 @@
 """The experts on narrow columns, the degree and the neighbours' labels: exact ridge regressions."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from cgl_ext.ops.aggregate import gcn_aggregate
-from cgl_ext.strategies.closed_form.random_features import normal_matrix
 from cgl_ext.strategies.closed_form.ridge import CentredRidge, Sums
-from cgl_ext.strategies.closed_form.stacked.draws import scrambled
+from cgl_ext.strategies.closed_form.stacked.encoders import MOST_PILOT_ROWS, RandomUnits, Scales
 from cgl_ext.strategies.closed_form.stacked.folds import Folds
-from cgl_ext.strategies.closed_form.stacked.neighbours import (
-    Hops,
-    chance_of_return,
-    label_shares,
-)
+from cgl_ext.strategies.closed_form.stacked.neighbours import Hops, chance_of_return, label_shares
 
 ROWS = 2048  # This many nodes' rows are made at once.
 FEW_COLUMNS = 32  # Only so few are also summed over two hops, which costs two aggregations.
-FEWEST_UNITS, MOST_UNITS, LABELS_A_UNIT = 256, 1024, 8
-LEAST_DEVIATION, CLIP = 0.02, 4
-CELLS = 32  # Ranks are looked up in a table with this many cells to a standard deviation.
-PILOTS, PILOT_UNITS, FEWEST_PILOT_ROWS, PILOT_ROWS = 3, 256, 400, 4096
-USUAL_WEIGHTS = (0.0, 1.5, 0.7)
-LEAST_RELEVANCE, INPUTS = 0.02, 4  # A random feature reads about this many columns.
-
-
-@dataclass(frozen=True, eq=False)
-class Encoder:
-    """Turns nodes' rows into standard scores, ranks, and random ReLU features of the ranks."""
-
-    mean: Tensor
-    deviation: Tensor
-    ranks: Tensor  # [columns, cells]: the rank of each cell, with mean 0 and deviation about 1.
-    relevance: Tensor  # The random features read each column in proportion to this.
-    units: int
-    seed: int
-
-    @staticmethod
-    def measure(rows: Tensor, units: int, seed: int) -> Encoder:
-        """The encoder for a sample of rows, to which all columns are equally relevant."""
-        mean = rows.mean(0)
-        deviation = (rows - mean).square_().mean(0).sqrt_().clamp_(min=LEAST_DEVIATION)
-        blank = rows.new_empty(len(mean), 2 * CLIP * CELLS + 1)
-        encoder = Encoder(mean, deviation, blank, torch.ones_like(mean), units, seed)
-        cells = encoder._cells(encoder.standard(rows)).flatten()
-        shares = cells.bincount(minlength=blank.numel()).view(blank.shape) / len(rows)
-        return replace(encoder, ranks=(shares.cumsum(1) - shares / 2 - 0.5) * 12**0.5)
-
-    def standard(self, rows: Tensor) -> Tensor:
-        return (rows - self.mean).div_(self.deviation).clamp_(-CLIP, CLIP)
-
-    def ranked(self, standard: Tensor) -> Tensor:
-        cells = self._cells(standard)
-        return self.ranks.flatten().index_select(0, cells.flatten()).view(cells.shape)
-
-    def hidden(self, ranked: Tensor) -> Tensor:
-        return torch.addmm(self._drawn[0], ranked, self._drawn[1:]).relu_()
-
-    def refined(self, ranked: Tensor, labels: Tensor) -> Encoder:
-        """The encoder whose relevance is how much a small pilot regression leans on each column.
-
-        Random features of many columns would otherwise drown the few that interact.
-        """
-        pilot = replace(self, units=PILOT_UNITS)
-        z, sums = pilot.hidden(ranked), Sums.zeros(PILOT_UNITS, ranked.device)
-        sums.add(z, labels)
-        weight = CentredRidge(sums, 1 / len(z)).weight.float()
-        slopes = z.sign_().mul_(weight.T[labels]) @ pilot._drawn[1:].T
-        slope = slopes.square_().mean(0).add_(1e-30)
-        return replace(self, relevance=slope / slope.mean() + LEAST_RELEVANCE)
-
-    def _cells(self, standard: Tensor) -> Tensor:
-        """Each value's place in the flattened table of ranks."""
-        columns, cells = self.ranks.shape
-        middles = torch.arange(columns, dtype=torch.int32, device=standard.device) * cells
-        return (standard * CELLS).round_().int().add_(middles + CLIP * CELLS)
-
-    @cached_property
-    def _drawn(self) -> Tensor:
-        """The units' biases, then each column's weights."""
-        drawn = normal_matrix(self.seed, len(self.mean) + 1, self.units).to(self.mean)
-        bias, weights = drawn[0], drawn[1:]
-        # Each weight fades in with its column's chance, so that small changes stay small.
-        places = torch.arange(weights.numel(), device=drawn.device).view(weights.shape)
-        chance = INPUTS * self.relevance[:, None] / self.relevance.sum()
-        weights *= (2 - scrambled(places, self.seed) / 2**61 / chance).clamp_(0, 1)
-        weights /= weights.norm(dim=0).clamp_(min=0.3)
-        bias *= 0.5
-        return drawn
+FEWEST_UNITS, MOST_UNITS, LABELS_A_UNIT = 256, 640, 12
+DEGREES, DEGREES_WEIGHT = 16, 0.3  # While labels are few, the ridge leaves these columns little.
 
 
 class NarrowExperts:
-    """Three regressions: on the neighbours' labels alone, on a node's whole row, and on random
-    ReLU features of that row. The row holds the shares of each class at one and two hops, and the
-    node's columns and measures of its degree, with their means at one and two hops."""
+    """Three experts: a regression on the neighbours' labels alone, one on a node's whole row, and
+    the mean of two on random features of that row.
 
-    def __init__(self, hops: Hops, x: Tensor, one_hot: Tensor, seed: int) -> None:
+    The row holds the shares of each class at one and two hops, and four measures of the node's
+    degree and its columns, each with its means at one and two hops. Each half of the labels
+    pilots one set of random features, and gets its held-out scores from the other set.
+    """
+
+    def __init__(self, hops: Hops, x: Tensor, one_hot: Tensor) -> None:
         graph = hops.graph
         degree, returns = graph.degree().float()[:, None], chance_of_return(graph)
         pull = gcn_aggregate(torch.ones_like(degree), graph, self_loops=False)
@@ -108,59 +37,60 @@ class NarrowExperts:
             self._blocks += [hops.wanted(own), *hops.means(own)]
             if own.shape[1] <= FEW_COLUMNS:
                 self._blocks.append(gcn_aggregate(gcn_aggregate(own, graph), hops.last))
-        self._seed = seed
 
-    def fit(self, folds: Folds, sample: Tensor) -> tuple[dict[str, Any], list[Tensor]]:
+    def fit(self, folds: Folds, sample: Tensor, seed: int) -> tuple[dict[str, Any], list[Tensor]]:
         """The weights, and each expert's scores for the held-out nodes."""
-        encoder = self._encoder(folds, sample)
+        nodes, labels, half = folds.nodes, folds.labels, len(folds.nodes) // 2
+        scales = Scales.measure(self._rows(sample))
+        width = min(max(len(nodes) // LABELS_A_UNIT // 128 * 128, FEWEST_UNITS), MOST_UNITS)
+        count, units = min(half, MOST_PILOT_ROWS), []
+        for part in (slice(len(nodes) - count, None), slice(count)):
+            ranked = scales.ranked(scales.standard(self._rows(nodes[part])))
+            units.append(RandomUnits.piloted(ranked, labels[part], width, seed % 2**62 + len(units)))
+
         sums: list[Sums] = []
-        for nodes, labels in zip(folds.nodes.split(ROWS), folds.labels.split(ROWS), strict=True):
-            views = self._views(encoder, nodes)
+        for part, views in self._slabs(nodes, scales, units):
             sums = sums or [Sums.zeros(z.shape[1], z.device) for z in views]
             for total, z in zip(sums, views, strict=True):
-                total.add(z, labels)
+                total.add(z, labels[part])
         fits = [CentredRidge(total) for total in sums]
 
-        held = (part[folds.held].split(ROWS) for part in (folds.nodes, folds.labels))
-        slabs = [
-            [fit.left_out(z, y) for fit, z in zip(fits, self._views(encoder, nodes), strict=True)]
-            for nodes, y in zip(*held, strict=True)
-        ]
+        held_out = []
+        halves = (part[folds.held].tensor_split([half]) for part in (nodes, labels))
+        for which, (some, y) in enumerate(zip(*halves, strict=True)):
+            for part, views in self._slabs(some, scales, [units[which]]):
+                pairs = zip([*fits[:2], fits[2 + which]], views, strict=True)
+                held_out.append(torch.stack([fit.left_out(z, y[part]) for fit, z in pairs]))
         weights = {
-            "encoder": dict(vars(replace(encoder))),
+            "scales": vars(scales),
+            "units": [[unit.relevance, unit.width, unit.seed] for unit in units],
             "ridges": [[fit.weight.float(), fit.offset.float()] for fit in fits],
         }
-        return weights, [torch.cat(parts) for parts in zip(*slabs, strict=True)]
+        return weights, [*torch.cat(held_out, dim=1)]
 
     def scores(self, weights: dict[str, Any]) -> list[Tensor]:
         nodes = torch.arange(len(self._blocks[0]), device=self._blocks[0].device)
-        encoder, ridges = Encoder(**weights["encoder"]), weights["ridges"]
-        out = [offset.repeat(len(nodes), 1) for _, offset in ridges]
-        for start in range(0, len(nodes), ROWS):
-            views = self._views(encoder, nodes[start : start + ROWS])
-            for scores, z, (weight, _) in zip(out, views, ridges, strict=True):
-                scores[start : start + ROWS].addmm_(z, weight)
+        units, ridges = [RandomUnits(*unit) for unit in weights["units"]], weights["ridges"]
+        out = [torch.empty_like(self._blocks[0]) for _ in range(3)]
+        for part, views in self._slabs(nodes, Scales(**weights["scales"]), units):
+            pairs = zip(views, ridges, strict=True)
+            shares, row, first, second = (torch.addmm(b, z, weight) for z, (weight, b) in pairs)
+            out[0][part], out[1][part], out[2][part] = shares, row, (first + second) / 2
         return out
-
-    def _encoder(self, folds: Folds, sample: Tensor) -> Encoder:
-        units = len(folds.nodes) // LABELS_A_UNIT // 128 * 128
-        units = min(max(units, FEWEST_UNITS), MOST_UNITS)
-        encoder = Encoder.measure(self._rows(sample), units, self._seed)
-        if len(folds.nodes) >= FEWEST_PILOT_ROWS:
-            # The last labels are the least likely to be held out.
-            nodes, labels = folds.nodes[-PILOT_ROWS:], folds.labels[-PILOT_ROWS:]
-            ranked = encoder.ranked(encoder.standard(self._rows(nodes)))
-            for _ in range(PILOTS):
-                encoder = encoder.refined(ranked, labels)
-        return encoder
 
     def _rows(self, nodes: Tensor) -> Tensor:
         return torch.cat([block.index_select(0, nodes) for block in self._blocks], dim=1)
 
-    def _views(self, encoder: Encoder, nodes: Tensor) -> list[Tensor]:
-        """What each of the three experts reads of these nodes."""
-        rows, classes = self._rows(nodes), self._blocks[0].shape[1]
-        shares = rows[:, : 2 * classes].unflatten(1, (2, classes))
-        shares = (shares / shares.sum(2, keepdim=True).clamp_(min=1e-12)).flatten(1)
-        standard = encoder.standard(rows)
-        return [shares, standard, encoder.hidden(encoder.ranked(standard))]
+    def _slabs(
+        self, nodes: Tensor, scales: Scales, units: list[RandomUnits]
+    ) -> Iterator[tuple[slice, list[Tensor]]]:
+        """Some places in `nodes` at a time, and what each regression reads of those nodes."""
+        columns = 2 * self._blocks[0].shape[1]
+        for start in range(0, len(nodes), ROWS):
+            rows = self._rows(nodes[start : start + ROWS])
+            shares = rows[:, :columns].unflatten(1, (2, -1))
+            shares = (shares / shares.sum(2, keepdim=True).clamp_(min=1e-12)).flatten(1)
+            standard = scales.standard(rows)
+            ranked = scales.ranked(standard)
+            standard[:, columns : columns + DEGREES] *= DEGREES_WEIGHT
+            yield slice(start, start + ROWS), [shares, standard, *(unit(ranked) for unit in units)]

@@ -9,7 +9,6 @@ from cgl_ext.strategies.closed_form.stacked.folds import Folds
 
 ONWARD = 0.85  # Label propagation passes this share on in each round.
 ROUNDS, FEWER_ROUNDS, MANY_EDGES = 12, 6, 2**20  # Rounds are most of an update on a large graph.
-USUAL_WEIGHTS = (0.0, 1.5)
 
 
 class Hops:

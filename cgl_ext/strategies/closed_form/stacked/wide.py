@@ -20,7 +20,6 @@ from cgl_ext.strategies.closed_form.stacked.neighbours import neighbours_mean
 RIDGE = 1.5  # This is relative to a row's squared length.
 TOLERANCE, MOST_STEPS = 0.03, 50  # A solve ends when its residual has shrunk to this share.
 SKETCH = 62  # The lengths of propagated rows are measured in this many random directions.
-USUAL_WEIGHTS = (2.0, 4.0, 2.0)
 
 
 def _own(h: Tensor, graph: Graph) -> Tensor:
