@@ -62,6 +62,8 @@ def _regress(
     inputs = torch.stack([part.T for part in scores])
     size, classes, _ = inputs.shape
     truth = (labels == torch.arange(classes, device=labels.device)[:, None]).float()
+    # A class that is never the answer here would only learn to stay silent, so it sits out.
+    absent = -1e4 * (truth.sum(1) == 0)
     usual = torch.cat([usual_biases.new_tensor(usual_weights), usual_biases]).double()
     is_weight = torch.arange(len(usual), device=usual.device) < size
     precision = torch.where(is_weight, WEIGHT_DEVIATION, BIAS_DEVIATION).double() ** -2
@@ -69,7 +71,7 @@ def _regress(
     def evaluate(point: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The loss, the probabilities, and the added precision of each negative weight."""
         weights, biases = point.float().split([size, classes])
-        logs = (torch.tensordot(weights, inputs, 1) + biases[:, None]).log_softmax(0)
+        logs = (torch.tensordot(weights, inputs, 1) + (biases + absent)[:, None]).log_softmax(0)
         wall = (is_weight & (point < 0)) / NEGATIVE_DEVIATION**2
         prior = (precision * (point - usual).square() + wall * point.square()).sum() / 2
         return prior - logs.gather(0, labels[None]).double().sum(), logs.exp_(), wall

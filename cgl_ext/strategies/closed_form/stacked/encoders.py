@@ -55,13 +55,12 @@ class RandomUnits:
     width: int
     seed: int
 
-    @staticmethod
-    def piloted(ranked: Tensor, labels: Tensor, width: int, seed: int) -> RandomUnits:
+    def piloted(self, ranked: Tensor, labels: Tensor) -> RandomUnits:
         """Units whose relevance is how much small pilot regressions on these rows lean on each
         column. Among many columns, the few that interact would otherwise seldom meet in a unit."""
-        relevance = ranked.new_ones(ranked.shape[1])
+        relevance = self.relevance
         for _ in range(PILOTS if len(labels) >= FEWEST_PILOT_ROWS else 0):
-            pilot = RandomUnits(relevance, PILOT_UNITS, seed)
+            pilot = RandomUnits(relevance, PILOT_UNITS, self.seed)
             z, sums = pilot(ranked), Sums.zeros(PILOT_UNITS, ranked.device)
             sums.add(z, labels)
             weight = CentredRidge(sums, 1 / len(z)).weight.float()
@@ -69,7 +68,7 @@ class RandomUnits:
             slopes = z.sign_().mul_(weight.T[labels]) @ pilot._drawn[1:].T
             energy = slopes.square_().mean(0).add_(1e-30)
             relevance = energy / energy.mean() + LEAST_RELEVANCE
-        return RandomUnits(relevance, width, seed)
+        return replace(self, relevance=relevance)
 
     def __call__(self, ranked: Tensor) -> Tensor:
         return torch.addmm(self._drawn[0], ranked, self._drawn[1:]).relu_()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
@@ -41,14 +42,18 @@ class Folds:
         """The places of the held-out nodes."""
         return slice(sum(self.sizes))
 
+    @property
+    def places(self) -> list[slice]:
+        """The places of each fold that is held out."""
+        return [slice(*ends) for ends in pairwise(accumulate(self.sizes, initial=0))]
+
     def one_hot(self) -> Tensor:
         return torch.nn.functional.one_hot(self.labels, self.classes).float()
 
     def groups(self, and_whole: bool = False) -> Iterator[tuple[list[slice], Tensor]]:
         """A few folds at a time: the places of each, and `[labelled, folds, 1]` weights that are 0
         at those places and 1 elsewhere. With `and_whole` the last fold is empty."""
-        sizes = [*self.sizes, 0] if and_whole else self.sizes
-        places = [slice(sum(sizes[:fold]), sum(sizes[: fold + 1])) for fold in range(len(sizes))]
+        places = [*self.places, slice(0)] if and_whole else self.places
         step = max(COLUMNS // self.classes, 1)
         for start in range(0, len(places), step):
             group = places[start : start + step]

@@ -15,7 +15,10 @@ from cgl_ext.strategies.closed_form.stacked.neighbours import Hops, chance_of_re
 ROWS = 2048  # This many nodes' rows are made at once.
 FEW_COLUMNS = 32  # Only so few are also summed over two hops, which costs two aggregations.
 FEWEST_UNITS, MOST_UNITS, LABELS_A_UNIT = 256, 640, 12
-DEGREES, DEGREES_WEIGHT = 16, 0.3  # While labels are few, the ridge leaves these columns little.
+DEGREES = 16  # A row has this many columns that come from the degrees.
+# A few labelled nodes differ in degree and in labelled neighbours by chance alone. With this many
+# labels those columns count half as much as the node's own.
+HALF_TRUST = 100
 
 
 class NarrowExperts:
@@ -43,13 +46,16 @@ class NarrowExperts:
         nodes, labels, half = folds.nodes, folds.labels, len(folds.nodes) // 2
         scales = Scales.measure(self._rows(sample))
         width = min(max(len(nodes) // LABELS_A_UNIT // 128 * 128, FEWEST_UNITS), MOST_UNITS)
+        trust = torch.ones_like(scales.mean)
+        trust[: 2 * folds.classes + DEGREES] = len(nodes) / (len(nodes) + HALF_TRUST)
         count, units = min(half, MOST_PILOT_ROWS), []
         for part in (slice(len(nodes) - count, None), slice(count)):
             ranked = scales.ranked(scales.standard(self._rows(nodes[part])))
-            units.append(RandomUnits.piloted(ranked, labels[part], width, seed % 2**62 + len(units)))
+            plain = RandomUnits(trust.square(), width, seed % 2**62 + len(units))
+            units.append(plain.piloted(ranked, labels[part]))
 
         sums: list[Sums] = []
-        for part, views in self._slabs(nodes, scales, units):
+        for part, views in self._slabs(nodes, scales, trust, units):
             sums = sums or [Sums.zeros(z.shape[1], z.device) for z in views]
             for total, z in zip(sums, views, strict=True):
                 total.add(z, labels[part])
@@ -58,11 +64,12 @@ class NarrowExperts:
         held_out = []
         halves = (part[folds.held].tensor_split([half]) for part in (nodes, labels))
         for which, (some, y) in enumerate(zip(*halves, strict=True)):
-            for part, views in self._slabs(some, scales, [units[which]]):
+            for part, views in self._slabs(some, scales, trust, [units[which]]):
                 pairs = zip([*fits[:2], fits[2 + which]], views, strict=True)
                 held_out.append(torch.stack([fit.left_out(z, y[part]) for fit, z in pairs]))
         weights = {
             "scales": vars(scales),
+            "trust": trust,
             "units": [[unit.relevance, unit.width, unit.seed] for unit in units],
             "ridges": [[fit.weight.float(), fit.offset.float()] for fit in fits],
         }
@@ -71,8 +78,9 @@ class NarrowExperts:
     def scores(self, weights: dict[str, Any]) -> list[Tensor]:
         nodes = torch.arange(len(self._blocks[0]), device=self._blocks[0].device)
         units, ridges = [RandomUnits(*unit) for unit in weights["units"]], weights["ridges"]
+        scales = Scales(**weights["scales"])
         out = [torch.empty_like(self._blocks[0]) for _ in range(3)]
-        for part, views in self._slabs(nodes, Scales(**weights["scales"]), units):
+        for part, views in self._slabs(nodes, scales, weights["trust"], units):
             pairs = zip(views, ridges, strict=True)
             shares, row, first, second = (torch.addmm(b, z, weight) for z, (weight, b) in pairs)
             out[0][part], out[1][part], out[2][part] = shares, row, (first + second) / 2
@@ -82,7 +90,7 @@ class NarrowExperts:
         return torch.cat([block.index_select(0, nodes) for block in self._blocks], dim=1)
 
     def _slabs(
-        self, nodes: Tensor, scales: Scales, units: list[RandomUnits]
+        self, nodes: Tensor, scales: Scales, trust: Tensor, units: list[RandomUnits]
     ) -> Iterator[tuple[slice, list[Tensor]]]:
         """Some places in `nodes` at a time, and what each regression reads of those nodes."""
         columns = 2 * self._blocks[0].shape[1]
@@ -92,5 +100,5 @@ class NarrowExperts:
             shares = (shares / shares.sum(2, keepdim=True).clamp_(min=1e-12)).flatten(1)
             standard = scales.standard(rows)
             ranked = scales.ranked(standard)
-            standard[:, columns : columns + DEGREES] *= DEGREES_WEIGHT
+            standard *= trust
             yield slice(start, start + ROWS), [shares, standard, *(unit(ranked) for unit in units)]

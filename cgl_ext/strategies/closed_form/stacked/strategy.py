@@ -40,7 +40,9 @@ class Stacked(Refitting):
             if (slack >= 0).all():
                 self.state = self.state | {"logits": self._mended(present, change), "slack": slack}
                 return
-        experts, _, _, model = _fit(present, hold_all=False)
+        fit = _fit_experts(present, hold_all=False)
+        experts, combiner = fit.experts, vars(fit.combiner())
+        model = {"places": fit.places, "experts": experts.weights, "combiner": combiner}
         logits = _logits(model, experts.scores()).masked_fill_(present.removed[:, None], 0)
         more = {"slack": tolerated_drift(present, logits)} if is_large(present) else {}
         self.state = {"model": model, "logits": logits, **more}
@@ -57,8 +59,12 @@ class Stacked(Refitting):
     @torch.inference_mode(False)
     @torch.no_grad()
     def held_out(self, present: Present) -> Tensor:
-        _, folds, scores, model = _fit(present, hold_all=True)
-        return _logits(model, scores)[folds.nodes.argsort()].softmax(1)
+        fit = _fit_experts(present, hold_all=True)
+        logits = [
+            fit.combiner(without=place).logits([scores[place] for scores in fit.held_out])
+            for place in fit.folds.places
+        ]
+        return torch.cat(logits)[fit.folds.nodes.argsort()][:, fit.places].softmax(1)
 
     def _mended(self, present: Present, change: Change) -> Tensor:
         """The logits, with those that the change reaches taken anew under the same weights."""
@@ -72,10 +78,19 @@ class _Fit(NamedTuple):
     experts: Experts
     folds: Folds
     held_out: list[Tensor]
-    model: dict[str, Any]
+    places: Tensor
+
+    def combiner(self, without: slice = slice(0)) -> Combiner:
+        """The combiner for these experts, from the held-out nodes but those at some places."""
+        # A node whose class no other fold has says nothing about how good the experts are.
+        usable = self.folds.others_of_class() > 0
+        usable[without] = False
+        rows, labels = usable.nonzero()[:, 0], self.folds.labels
+        scores = [part[rows] for part in self.held_out]
+        return Combiner.fit(scores, labels[rows], self.experts.usual_weights, labels.bincount())
 
 
-def _fit(present: Present, hold_all: bool) -> _Fit:
+def _fit_experts(present: Present, hold_all: bool) -> _Fit:
     classes = present.classes
     require(
         classes <= MOST_CLASSES,
@@ -87,16 +102,7 @@ def _fit(present: Present, hold_all: bool) -> _Fit:
     labels = _placed(present.labels, places)
     folds = Folds.of(labels, classes, draws, hold_all)
     experts, held_out = Experts.fitted(present, labels, folds, draws)
-    # A node whose class no other fold has says nothing about how good the experts are.
-    usable = (folds.others_of_class() > 0).nonzero()[:, 0]
-    combiner = Combiner.fit(
-        [scores[usable] for scores in held_out],
-        folds.labels[usable],
-        experts.usual_weights,
-        folds.labels.bincount(),
-    )
-    model = {"places": places, "experts": experts.weights, "combiner": vars(combiner)}
-    return _Fit(experts, folds, held_out, model)
+    return _Fit(experts, folds, held_out, places)
 
 
 def _places_of_classes(present: Present, draws: Tensor) -> Tensor:
