@@ -23,3 +23,10 @@ def empty(shape: Sequence[int], *, dtype: torch.dtype, device: torch.device) -> 
     memory = _C.spare_memory(count * dtype.itemsize)
     # A view would not do: autograd forbids changing a Function's output in place if it is a view.
     return torch.frombuffer(memory, dtype=dtype, count=count).resize_(shape)
+
+
+def empty_matrix(like: Tensor, rows: int, width: int) -> Tensor:
+    """`empty` with the type and device of `like`. For a small matrix this is twice as fast."""
+    if rows * width * like.element_size() < _LARGE:
+        return like.new_empty(rows, width)
+    return empty((rows, width), dtype=like.dtype, device=like.device)

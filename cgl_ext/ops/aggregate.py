@@ -78,9 +78,9 @@ def gcn_aggregate(
 
 
 def _check_fit(x: Tensor, graph: Graph | Block) -> None:
-    whole = isinstance(graph, Graph)
     degree = graph.incoming.length if isinstance(graph, Graph) else graph.source_degree
     if x.shape[0] != degree.shape[0]:
+        whole = isinstance(graph, Graph)
         raise InputError(
             f"x must have shape [{degree.shape[0]}, width], a row for each "
             f"{'node of the graph' if whole else 'of block.sources'}, got {list(x.shape)}"

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cgl_ext import _C
 from cgl_ext._errors import InputError
-from cgl_ext._native import empty
+from cgl_ext._native import empty, empty_matrix
 from cgl_ext.graph.matrix import Matrix
 
 # A `mode` is a sum of these flags, which csrc/aggregate/operator.h has too.
@@ -54,6 +54,11 @@ def checked_bias(bias: Tensor, x: Tensor) -> Tensor:
     return bias.to(dtype)
 
 
+def _readable(tensor: Tensor) -> Tensor:
+    # torch can mark a view as negated without changing its memory, which is all that a kernel sees.
+    return (tensor.resolve_neg() if tensor.is_neg() else tensor).contiguous()
+
+
 def launch(
     x: Tensor,
     gate: Tensor | None,
@@ -65,16 +70,20 @@ def launch(
     sums: bool = False,
 ) -> tuple[Any, Any]:
     """Return the product and the column sums of the gated `x`, or None for one not asked for."""
-    x, dtype, device, width = x.resolve_neg(), x.dtype, x.device, x.shape[1]
-    out = empty((matrix.length.numel(), width), dtype=dtype, device=device) if product else None
-    column_sums = torch.empty(width, dtype=SUM_TYPES[dtype], device=device) if sums else None
+    width, out, column_sums = x.shape[1], None, None
+    if product:
+        out = empty_matrix(x, matrix.length.numel(), width)
+    if sums:
+        column_sums = x.new_empty(width, dtype=SUM_TYPES[x.dtype])
+    if x.is_neg():
+        x = x.resolve_neg()
     if bias is not None:
-        bias = bias.resolve_neg().contiguous()
+        bias = _readable(bias)
     if values is not None:
-        values = values.resolve_neg().contiguous()
+        values = _readable(values)
     arguments = x, gate, bias, values, matrix, mode, out, column_sums
     if needed := _C.aggregate(*arguments, None):
-        _C.aggregate(*arguments, empty((needed,), dtype=torch.uint8, device=device))
+        _C.aggregate(*arguments, empty((needed,), dtype=torch.uint8, device=x.device))
     return out, column_sums
 
 
@@ -84,8 +93,7 @@ def launch_products(
     """Return the dot product of the two ends of each edge, and then of each self loop."""
     count = edge_index.shape[1] + (at_target.shape[0] if loops else 0)
     out = empty((count,), dtype=at_target.dtype, device=at_target.device)
-    ends = at_target.resolve_neg().contiguous(), at_source.resolve_neg().contiguous()
-    _C.edge_products(*ends, edge_index, loops, out)
+    _C.edge_products(_readable(at_target), _readable(at_source), edge_index, loops, out)
     return out
 
 
