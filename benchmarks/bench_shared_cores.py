@@ -1,7 +1,7 @@
 """A whole run while another program keeps one core busy.
 
-The peer is the same run with one thread fewer, which is all that the lost core should cost. Run this
-again with CGL_SHARE_CORES=0 to see what OpenMP does when it is left to itself.
+The peer is the same run with one thread fewer, which is all that the lost core should cost. Run
+this again with CGL_SHARE_CORES=0 to see what OpenMP does when it is left to itself.
 """
 
 import subprocess

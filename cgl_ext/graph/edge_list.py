@@ -59,7 +59,7 @@ class EdgeList:
 
     def _group(self, by_source: bool) -> tuple[Matrix, Tensor]:
         if torch.compiler.is_compiling() or not direct(self.edge_index):
-            group = _group_op
+            group: Callable[..., _Grouped] = _group_op
         else:
             group = _group_untransformed if transformed() else _group_now
         sizes = self.num_sources, self.num_targets

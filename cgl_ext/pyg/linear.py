@@ -1,5 +1,6 @@
 """The weights of a layer, with the names, shapes and first values that PyG gives them."""
 
+import copy
 from typing import Any
 
 import torch
@@ -68,7 +69,7 @@ class Linear(nn.Module):
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         saved = state_dict.get(f"{prefix}weight")
         if saved is not None and is_lazy(saved) and not is_lazy(self.weight):
-            self.weight = UninitializedParameter(device=saved.device, dtype=saved.dtype)
+            self.weight = copy.deepcopy(saved)
         elif saved is not None and is_lazy(self.weight) and not is_lazy(saved):
             self._materialize(saved.shape[-1])
         super()._load_from_state_dict(state_dict, prefix, *args)

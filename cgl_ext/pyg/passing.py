@@ -78,7 +78,7 @@ class Layer(nn.Module):
         """Return the edges for a sum or a mean, without added loops. They may be bipartite."""
         listed, weight = self.listed(x[0], edge_index, edge_weight)
         # PyG's EdgeIndex knows its own size, which overrules the argument.
-        if hasattr(edge_index, "as_tensor"):
+        if hasattr(edge_index, "sparse_size"):
             size = edge_index.sparse_size()
         targets = edge_index.shape[0] if is_sparse(edge_index) else None
         counts = [x[0].shape[-2], targets if x[1] is None else x[1].shape[-2]]
@@ -94,7 +94,7 @@ class Layer(nn.Module):
         if weight is not None and norm == "mean":
             # PyG divides a weighted sum by the number of its terms, and not by their weights.
             rows = listed[1]
-            terms = rows.new_zeros(targets).index_add_(0, rows, torch.ones_like(rows))
+            terms = rows.new_zeros(edge_index.shape[0]).index_add_(0, rows, torch.ones_like(rows))
             weight, norm = weight / terms[rows], "sum"
         return NormalisedEdges(nodes_of(x[0]), listed, weight, norm=norm, num_targets=counts[1])
 
