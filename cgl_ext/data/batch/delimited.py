@@ -9,7 +9,14 @@ import numpy as np
 
 from cgl_ext._spreadsheet import unescaped
 from cgl_ext.data.batch.cells import as_text, flags, holds, matching
-from cgl_ext.data.batch.header import COMMENT_SIGNS, HEADER_WITHIN_LINES, Layout, Start, is_named
+from cgl_ext.data.batch.header import (
+    COMMENT_SIGNS,
+    HEADER_WITHIN_LINES,
+    Layout,
+    Start,
+    fits_below,
+    is_named,
+)
 from cgl_ext.data.batch.known import Context
 from cgl_ext.data.batch.parsing import parse_body, split_rows
 from cgl_ext.data.batch.sheet import Sheet, without_escapes
@@ -98,15 +105,14 @@ def _find_head(lines: list[bytes], layout: Layout) -> _Head:
     if found := [(head.lines[head.start.row], head) for head in heads if head.start]:
         line = min(line for line, _ in found)
         return max((head for at, head in found if at == line), key=_width_at_start)
-    spaced = under(" ", [" ".join(text.split()) for text in texts])
+    # NumPy writes "# " before a header, which must not count as a cell.
+    spaced = under(" ", [re.sub(r"^([#%]) ", r"\1", " ".join(text.split())) for text in texts])
     if spaced.start and not spaced.start.has_header:
         return spaced
-    if spaced.start:
-        # NumPy writes "# " before a header. A sentence is no header unless the rows fit it.
-        header = spaced.rows[spaced.start.row]
-        header[:] = header[1:] if header[0] in COMMENT_SIGNS else header
-        below = next((row for row in spaced.rows[spaced.start.row + 1 :] if any(row)), header)
-        if len(below) == len(header) and not {*_SEPARATORS} & {*"".join(header)}:
+    # A sentence is no header unless the rows fit it.
+    if spaced.start and fits_below(spaced.rows, spaced.start.row):
+        header = "".join(spaced.rows[spaced.start.row])
+        if {*_SEPARATORS}.isdisjoint(header):
             return spaced
     widest = max(heads, key=_width_at_start)
     if layout.is_data and len(layout.roles) == _width_at_start(widest) == 1:

@@ -79,7 +79,7 @@ def read_workbook(content: Content, layout: Layout, wanted: str | None) -> Sheet
 
     with reading(content.name), progress(f"Parsing {content.name}"):
         try:
-            title, rows, start = _chosen_sheet(content.data, layout, wanted)
+            title, rows, start = _chosen_sheet(content, layout, wanted)
         except CalamineError as error:
             raise InputError(f"the workbook is damaged or has a password ({error})") from None
     name, first = f'{content.name}, sheet "{title}"', start.row + start.has_header
@@ -98,15 +98,18 @@ def read_workbook(content: Content, layout: Layout, wanted: str | None) -> Sheet
     return sheet.tidied()
 
 
-def _chosen_sheet(data: bytes, layout: Layout, wanted: str | None) -> tuple[str, list[Any], Start]:
+def _chosen_sheet(
+    content: Content, layout: Layout, wanted: str | None
+) -> tuple[str, list[Any], Start]:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-    book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    book = CalamineWorkbook.from_filelike(io.BytesIO(content.data))
     tables = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
     titles = [each.name for each in tables if wanted or each.visible == SheetVisibleEnum.Visible]
     if wanted is not None and wanted not in titles:
         raise unknown("sheet", wanted, titles)
-    sheets = {title: book.get_sheet_by_name(title) for title in titles}
+    merged = content.suffix != ".ods"
+    sheets = {title: book.get_sheet_by_name(title, load_merged_cells=merged) for title in titles}
     heads = {
         title: [*map(_texts, sheet.to_python(skip_empty_area=False, nrows=HEADER_WITHIN_LINES))]
         for title, sheet in sheets.items()
@@ -123,12 +126,22 @@ def _chosen_sheet(data: bytes, layout: Layout, wanted: str | None) -> tuple[str,
         )
     if fitting:
         title = fitting[0]
-        return title, sheets[title].to_python(skip_empty_area=False), starts[title]
+        return title, _rows(sheets[title], starts[title]), starts[title]
     for title in [wanted] if wanted else titles:  # Its first row will show what is missing.
         for at, cells in enumerate(heads[title]):
             if any(cells):
                 return title, [[]] * at + [cells], Start(at, has_header=True)
     raise InputError("the workbook is empty; it needs at least a header")
+
+
+def _rows(sheet: Any, start: Start) -> list[Any]:
+    """All rows. A cell that is merged down over several rows of data stands in each of them."""
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        if left == right and top >= start.row + start.has_header:
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _texts(row: Sequence[Any]) -> list[str]:

@@ -73,17 +73,29 @@ class Layout:
 
     def find_start(self, rows: list[list[str]]) -> Start | None:
         """Where the table starts among a file's first rows, whose cells are trimmed."""
-        filled = [sum(map(bool, cells)) for cells in rows]
-        for at, cells in enumerate(rows if self.is_data else ()):
-            # In a bare list of ids, a node may itself be called "id" or "node".
-            may_be_data = filled[at] and (len(cells) == 1 or not self.is_header(cells))
-            if may_be_data and self.is_data and self.is_data(cells):
-                return Start(at, has_header=False)
-            if filled[at] and not cells[0].startswith((*COMMENT_SIGNS, "sep=")):
-                break
         headers = [at for at, cells in enumerate(rows) if self.is_header(cells)]
-        if not headers:
-            return None
-        # A line such as "ID,4711" among an export's details is narrower than the table.
-        usual = median_low(count for count in filled if count)
-        return Start(next((at for at in headers if filled[at] >= usual - 1), headers[0]), True)
+        if self.is_data is not None:
+            # A comment is a header only if the rows below it fit it.
+            headers = [at for at in headers if not _is_remark(rows[at]) or fits_below(rows, at)]
+            for at, cells in enumerate(rows):
+                # In a bare list of ids, a node may itself be called "id" or "node".
+                if any(cells) and (at not in headers or len(cells) == 1) and self.is_data(cells):
+                    return Start(at, has_header=False)
+                if at in headers or (any(cells) and not _is_remark(cells)):
+                    break
+        # A line such as "ID,4711" among an export's details gives way to a wider header below.
+        filled = [sum(map(bool, cells)) for cells in rows]
+        wide = [at for at in headers if filled[at] > 2 and fits_below(rows, at)]
+        if wide and filled[headers[0]] == 2 and median_low(filled[wide[0] :]) > 2:
+            return Start(wide[0], has_header=True)
+        return Start(headers[0], has_header=True) if headers else None
+
+
+def fits_below(rows: list[list[str]], at: int) -> bool:
+    """Whether the next row that is no comment has as many cells as row `at`, if there is one."""
+    below = (cells for cells in rows[at + 1 :] if any(cells) and not _is_remark(cells))
+    return len(next(below, rows[at])) == len(rows[at])
+
+
+def _is_remark(cells: list[str]) -> bool:
+    return cells[0].startswith((*COMMENT_SIGNS, "sep="))

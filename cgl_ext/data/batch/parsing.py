@@ -13,7 +13,6 @@ import pyarrow.csv as arrow_csv
 from cgl_ext.data.batch.cells import TEXT, Cells, as_text, holds, matching
 from cgl_ext.data.batch.progress import in_parallel
 
-PIECE_BYTES = 2**21
 _LONGEST_ROW = 2**30
 
 
@@ -50,7 +49,7 @@ def split_rows(lines: list[str], separator: str) -> Iterator[tuple[list[str], in
 def parse_body(data: bytes, start: int, separator: str, width: int, name: str) -> Body:
     """Parse `data[start:]` in pieces, since pyarrow's own threads lose the numbers of rows."""
     cuts = [start]
-    while 0 < (cut := data.find(b"\n", cuts[-1] + max(PIECE_BYTES, 1000 * width)) + 1) < len(data):
+    while 0 < (cut := data.find(b"\n", cuts[-1] + _piece_bytes(width)) + 1) < len(data):
         cuts.append(cut)
     spans = [*pairwise([*cuts, len(data)])]
 
@@ -71,6 +70,11 @@ def parse_body(data: bytes, start: int, separator: str, width: int, name: str) -
     parts = [*zip(*(piece.columns for piece in pieces), strict=True)]
     columns = in_parallel(f"Parsing {name}", pa.concat_arrays, parts, worth_threads=True)
     return Body(columns, uneven, pieces[-1].is_open)
+
+
+def _piece_bytes(width: int) -> int:
+    """Small enough for the cache, yet with enough rows to be worth an array for each column."""
+    return max(2**21, 4000 * width)
 
 
 def _parse_piece(text: bytes, separator: str, width: int) -> Body:
