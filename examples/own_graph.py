@@ -18,8 +18,8 @@ import cgl_ext as cgl
 DAYS = ("monday", "tuesday", "wednesday")
 
 
-def write_batches(folder: Path, source: str) -> pd.Series:
-    """Write DAY_nodes.csv and DAY_edges.csv, and return the hidden labels by id."""
+def write_batches(folder: Path, source: str) -> None:
+    """Write DAY_nodes.csv, DAY_edges.csv, and the hidden labels as hidden.csv."""
     data = cgl.load_dataset(source)
     x = data.x.toarray() if scipy.sparse.issparse(data.x) else data.x.numpy()
     y, edges = data.y.numpy(), data.edge_index.numpy()
@@ -37,13 +37,15 @@ def write_batches(folder: Path, source: str) -> pd.Series:
         nodes[day == number].to_csv(folder / f"{name}_nodes.csv", index=False)
         # An edge arrives with the later of its two nodes.
         links[day[edges].max(0) == number].to_csv(folder / f"{name}_edges.csv", index=False)
-    return pd.Series(labels, ids)[hidden & (y >= 0)]
+    truth = pd.DataFrame({"id": ids, "label": labels})
+    truth[hidden & (y >= 0)].to_csv(folder / "hidden.csv", index=False)
 
 
 def main(folder: str | Path, source: str = "cora") -> float:
     """Run the three days in a new `folder`, and return the accuracy on the hidden labels."""
     folder = Path(folder)
-    hidden, state = write_batches(folder, source), folder / "state"
+    write_batches(folder, source)
+    state = folder / "state"
 
     for name in DAYS:
         # cgl learn state --nodes monday_nodes.csv --edges monday_edges.csv
@@ -54,11 +56,16 @@ def main(folder: str | Path, source: str = "cora") -> float:
         learner.save(state)
         print(f"{name}: {learner.num_nodes} nodes, {len(learner.classes)} classes")
 
-    # cgl predict state --out predictions.csv
-    predicted = cgl.predict_table(cgl.Learner.load(state)).set_index("id")["label"]
-    accuracy = float((predicted[hidden.index] == hidden).mean())
-    print(f"{accuracy:.1%} of the {len(hidden)} hidden labels are right")
-    return accuracy
+    # cgl predict state --top 2
+    learner = cgl.Learner.load(state)
+    print(cgl.predict_table(learner, top=2).head())
+
+    # cgl evaluate state; cgl evaluate state --labels hidden.csv
+    expected, found = (
+        cgl.evaluate(learner, labels)["accuracy"] for labels in (None, folder / "hidden.csv")
+    )
+    print(f"{found:.1f}% of the hidden labels are right; the learner expected {expected:.1f}%")
+    return found / 100
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from cgl_ext.features import FeatureStore
 from cgl_ext.learner.encoding import Encoding
 from cgl_ext.learner.holdings import Holdings
 from cgl_ext.learner.labels import Labels
+from cgl_ext.learner.rows import chunks_of, values_of
 from cgl_ext.learner.tasks import Trainer
 from cgl_ext.nn.backbone import Outputs, padded
 from cgl_ext.nn.field import View
@@ -110,8 +111,7 @@ class ByTasks:
     ) -> Holdings:
         """Follow a batch that took `before` to `now`, and gives `nodes` their first labels."""
         trained, store = self.trainer.model is not None, now.features
-        as_given = store.dtype == self._dtype and store.width and not now.from_tables
-        if self.encoding is None and not as_given and (trained or len(nodes)):
+        if self.encoding is None and (trained or len(nodes)) and self._needs_encoding(now):
             scaled = now.from_tables and self.trainer.strategy.takes_steps
             self.encoding = Encoding.fit(store, now.hashed, neutral=trained, scaled=scaled)
         if not len(nodes):
@@ -188,6 +188,15 @@ class ByTasks:
             return spare
 
         return map_tensors(self.state_dict(), copy)
+
+    def _needs_encoding(self, held: Holdings) -> bool:
+        store = held.features
+        if store.dtype != self._dtype or not store.width or held.from_tables:
+            return True
+        # Arrays have gaps only if they were given to another strategy, before a refit.
+        return self.trainer.model is None and any(
+            bool(values_of(chunk).sum().isnan()) for chunk in chunks_of(store)
+        )
 
     def _check_size(self, features: FeatureStore, labels: Labels, given: Tensor) -> None:
         """Refuse a task whose weights, with their gradients and Adam's moments, cannot fit."""

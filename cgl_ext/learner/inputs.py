@@ -72,21 +72,24 @@ def as_labelled(pair: Any, num_nodes: int, device: torch.device) -> tuple[Tensor
     return nodes, as_labels("labels", pair[1], len(nodes), device)
 
 
-def as_rows(x: Any, dtype: torch.dtype, device: torch.device, *, exact: bool, gaps: bool) -> Chunk:
+def as_rows(x: Any, dtype: torch.dtype, device: torch.device, *, raw: bool) -> Chunk:
     """A checked copy of some features in `dtype`, or in float64 where digits would be lost: any
-    digit if `exact`, and otherwise those that tell a column's values apart."""
+    digit if `raw`, and otherwise those that tell a column's values apart.
+
+    Only `raw` features may have gaps, as NaN.
+    """
     if not hasattr(x, "tocoo"):  # SciPy's sparse matrices stay as they are.
         x = as_tensor("x", x)
     if dtype == torch.float64 or not str(x.dtype).endswith(("64", "int32")):
-        return as_chunk(x, dtype, device, gaps)
-    wide = as_chunk(x, torch.float64, device, gaps)
+        return as_chunk(x, dtype, device, raw)
+    wide = as_chunk(x, torch.float64, device, raw)
     narrow = rows.cast(wide, dtype)
     before, after = rows.values_of(wide), rows.values_of(narrow)
     if bool(((after == before) | before.isnan()).all()):
         return narrow
-    if exact or (bool(after.isfinite().all()) and has_far_column(wide)):
+    if raw or (bool(after.isfinite().all()) and has_far_column(wide)):
         return wide
-    return as_chunk(x, dtype, device, gaps)  # It refuses what is too large for the type.
+    return as_chunk(x, dtype, device, raw)  # It refuses what is too large for the type.
 
 
 def by_name(frame: Any, names: tuple[str, ...] | None) -> tuple[Any, tuple[str, ...]]:

@@ -226,9 +226,9 @@ class Learner(LearnerBase):
         if hasattr(x, "iloc") and hasattr(x, "columns"):
             x, columns = inputs.by_name(x, names.features)
             held = replace(held, names=replace(names, features=columns))
-        exact = held.from_tables or isinstance(self._fitting, ByRefitting)
+        raw = held.from_tables or isinstance(self._fitting, ByRefitting)
         dtype = getattr(torch, self.training.dtype)
-        return held, inputs.as_rows(x, dtype, self.device, exact=exact, gaps=held.from_tables)
+        return held, inputs.as_rows(x, dtype, self.device, raw=raw)
 
     def _nodes(self, nodes: Any) -> Tensor:
         nodes = inputs.as_nodes(nodes, self.num_nodes, self.device)

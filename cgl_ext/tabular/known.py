@@ -54,7 +54,7 @@ def with_columns(names: Names, schema: Schema | None, options: FileOptions) -> N
 def rows_of(values: Values, schema: Schema, learner: Learner) -> Chunk:
     """The rows that the learner keeps for these values."""
     dtype = getattr(torch, learner.training.dtype)
-    return as_rows(schema.matrix(values, BUCKETS), dtype, learner.device, exact=True, gaps=True)
+    return as_rows(schema.matrix(values, BUCKETS), dtype, learner.device, raw=True)
 
 
 def cells_of(values: Values) -> dict[str, list[str]]:

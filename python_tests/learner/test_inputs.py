@@ -45,6 +45,13 @@ def test_nodes_need_no_features(strategy, tmp_path):
     assert strategy != "stacked" or torch.equal(learner.predict(), TRUTH)
 
 
+def test_an_array_may_have_gaps_under_stacked_and_a_refit_fills_them():
+    learner = Learner(device="cpu")
+    learner.learn(torch.stack([TRUTH, TRUTH.where(SHOWN >= 0, torch.nan)], 1), None, SHOWN)
+    learner.refit("analytic")
+    assert learner.scores().isfinite().all()
+
+
 def test_a_dataframe_is_matched_by_name():
     learner = Learner(device="cpu")
     learner.learn(pd.DataFrame({"a": TRUTH, "b": 1 - TRUTH}), None, SHOWN)

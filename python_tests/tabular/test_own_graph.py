@@ -286,6 +286,11 @@ def test_the_example_predicts_the_hidden_labels_of_cora(data_root):
     ],
 )
 def test_real_tables_learn_as_they_are(data_root, name, options, least):
-    files = [f"--{role}={data_root / name / role}.csv.gz" for role in ("nodes", "edges")]
-    cgl("learn", "state", *files, *options)
-    assert json.loads(cgl("evaluate", "state", "--json").out)["accuracy"] > least
+    table = pd.read_csv(data_root / name / "nodes.csv.gz", dtype=str, keep_default_na=False)
+    draw = np.random.default_rng(0).random(len(table))
+    table[draw > 0.75].to_csv("test.csv", index=False)
+    table.assign(label=table["label"].where(draw < 0.5)).to_csv("nodes.csv", index=False)
+    edges = data_root / name / "edges.csv.gz"
+    cgl("learn", "state", "--nodes", "nodes.csv", "--edges", edges, *options)
+    result = json.loads(cgl("evaluate", "state", "--labels", "test.csv", "--json").out)
+    assert result["accuracy"] > least
