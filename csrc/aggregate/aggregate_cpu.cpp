@@ -50,14 +50,13 @@ struct Plan {
     const bool plain = std::is_same_v<T, S> && (x.strides[1] == 1 || width == 1);
     const bool dense = entries >= 32 * sources;
     // Gathering lines that another core has just written can take longer than all the rest. So if
-    // there are columns enough, the threads share out the panels. That works best where panels are
-    // whole cache lines of the output, and then they may as well be narrow enough for a near cache.
-    const bool divisible =
-        threads > 1 && row_bytes >= 256 * threads && 128 * sources * threads <= kLastCache;
-    const bool whole_lines = divisible && row_bytes % 64 == 0;
-    // A packed panel lies on huge pages, which x may not, so a large x is packed sooner.
-    const bool large = sources * row_bytes > 8 * kMegabyte;
-    const int64_t reads_to_pack = whole_lines || (width <= 16 && !weighted) ? 2 : large ? 4 : 32;
+    // the output can be cut into enough panels of whole cache lines, the threads share those out.
+    const bool divisible = threads > 1 && row_bytes % 64 == 0 && row_bytes >= 256 * threads &&
+                           128 * sources * threads <= kLastCache;
+    // A packed panel has no gaps and lies on huge pages, so a large x is packed sooner.
+    const bool large = sources * row_bytes > 6 * kMegabyte;
+    const bool soon = divisible || (width <= 16 && !weighted) || (large && row_bytes > 512);
+    const int64_t reads_to_pack = soon ? 2 : large ? 4 : 32;
     packed = gated || !plain || entries >= reads_to_pack * sources;
 
     // Further passes over the entries cost less than missing the last cache. On a dense graph they
@@ -65,13 +64,13 @@ struct Plan {
     int64_t widest = kMaxVectors<S> * kVectorBytes;
     if (packed && row_bytes > 256) {
       const bool crowded = dense || widest * sources > kLastCache;
-      const bool narrow = whole_lines || dense || 256 * sources > kLastCache;
+      const bool narrow = divisible || dense || 256 * sources > kLastCache;
       if (crowded) widest = std::min<int64_t>(widest, 256);
       if (narrow && 128 * sources <= kLastCache) widest = std::min<int64_t>(widest, 128);
     }
     const int64_t vectors = ceil_div(width, kLanes<S>);
     int64_t panels = ceil_div(vectors, widest / kVectorBytes);
-    own_panels = packed && divisible && threads * sources * widest <= kLastCache;
+    own_panels = packed && divisible;
     if (own_panels) panels = round_up(panels, threads);
     step = int(ceil_div(vectors, panels)) * kLanes<S>;
 
@@ -86,11 +85,12 @@ struct Plan {
     run = std::clamp<int64_t>(threads > 1 ? rows / (8 * threads) : rows, 1, longest);
 
     copy_size = round_up(sources * (packed ? pitch : 1), 32);
-    // Threads that share a panel each make their own copy of it, if that is small or read often.
-    const bool read_often = entries >= 2 * threads * sources;
-    const int64_t small = packed && read_often    ? kLastCache / threads
+    // Threads that share a panel each make their own copy of it, if that costs little beside
+    // reading it.
+    const bool cheap = packed && (dense || (line <= 64 && entries >= 2 * threads * sources));
+    const int64_t small = cheap                   ? kLastCache / threads
                           : !packed || line <= 32 ? 2 * kMegabyte
-                                                  : kMegabyte / 2;
+                                                  : kMegabyte / 4;
     own_copies = own_panels || (copy_size * int64_t(sizeof(S)) <= small &&
                                 sources * threads <= 4 * gathers && (packed || !sums));
     tile_sums = copy_size * (own_copies ? threads : 1);

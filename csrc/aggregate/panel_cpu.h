@@ -54,6 +54,10 @@ struct Run {
 // rounding error stays small.
 inline constexpr int64_t kPart = 32, kGroup = 64 * kPart;
 
+// A panel of a wider array has gaps that defeat the processor's own prefetching, so its rows are
+// asked for this far ahead.
+inline constexpr int64_t kRowsAhead = 8;
+
 // One row of a panel, in registers. Where the width is no multiple of Lanes the last vector starts
 // early and repeats some columns, so nothing is masked and nothing past the row is touched.
 template <class S, int Lanes, int Count>
@@ -68,6 +72,17 @@ struct Line {
   CGL_INLINE static void each(Body body) {
 #pragma GCC unroll 16
     for (int v = 0; v < Count; ++v) body(v);
+  }
+
+  // Asks for the cache lines of a row that starts this many elements after `base`. It need not
+  // exist.
+  template <bool ToWrite = false>
+  CGL_INLINE static void prefetch(const S* base, int64_t offset, bool aligned = false) {
+    const uintptr_t row = uintptr_t(base) + uintptr_t(offset) * sizeof(S);
+#pragma GCC unroll 16
+    for (size_t byte = 0; byte < sizeof(Line); byte += 64)
+      __builtin_prefetch((void*)(row + byte), ToWrite);
+    if (!aligned) __builtin_prefetch((void*)(row + sizeof(Line) - 1), ToWrite);
   }
 
   // Reads vector v of a row whose last vector starts at `last`.
@@ -104,6 +119,10 @@ void pack_lines(View<const S> x, View<const S> gate, const S* scale, int64_t row
   L total{};
   for (int64_t row = 0; row < rows; ++row) {
     const S factor = panel ? scale[row] : 0;
+    if (sizeof(L) >= 64 && x.pitch > width) {
+      L::prefetch(x.data, (row + kRowsAhead) * x.pitch);
+      if (gate.data) L::prefetch(gate.data, (row + kRowsAhead) * gate.pitch);
+    }
     L::each([&](int v) {
       V value = L::read(x.row(row), v, last);
       if (gate.data) value = L::read(gate.row(row), v, last) <= 0 ? V{} : value;
@@ -151,16 +170,13 @@ void sum_lines(const Operator& matrix, const Gather<S>& job, const Run<S>& rows)
   };
   const auto finish = [&](const L& sum, int64_t at) CGL_INLINE_LAMBDA {
     const S factor = run.scale[at];
+    if (sizeof(L) >= 64 && run.out.pitch > g.width) {
+      L::template prefetch<true>(run.out.data, (at + kRowsAhead) * run.out.pitch);
+    }
     L::each([&](int v) {
       const V value = rounded_product(sum.at[v], factor) + bias.at[v];
       L::write(run.out.row(at), v, last, least > value ? least : value);  // This keeps a NaN.
     });
-  };
-  const auto prefetch = [&](int64_t source) CGL_INLINE_LAMBDA {
-    const uintptr_t row = uintptr_t(g.in.data) + uintptr_t(source) * pitch * sizeof(S);
-#pragma GCC unroll 16
-    for (size_t byte = 0; byte < sizeof(L); byte += 64) __builtin_prefetch((void*)(row + byte));
-    if (Kind != kPacked) __builtin_prefetch((void*)(row + g.width * sizeof(S) - 1));
   };
 
   // Most of a short row's cost is not its entries. So where it can, a first loop that leaves out
@@ -206,7 +222,10 @@ void sum_lines(const Operator& matrix, const Gather<S>& job, const Run<S>& rows)
     // The pool goes on with the next rows. A guess that falls into slack only wastes a prefetch.
     const auto add_until = [&](L& to, const int32_t* until) CGL_INLINE_LAMBDA {
       if (sizeof(L) >= 32 && g.lookahead && stop - op.rows.columns + g.lookahead <= op.pool) {
-        for (; entry != until; ++entry) prefetch(entry[g.lookahead]), add(to, entry);
+        for (; entry != until; ++entry) {
+          L::prefetch(g.in.data, entry[g.lookahead] * pitch, Kind == kPacked);
+          add(to, entry);
+        }
       } else {
         for (; entry != until; ++entry) add(to, entry);
       }
@@ -225,8 +244,11 @@ void sum_lines(const Operator& matrix, const Gather<S>& job, const Run<S>& rows)
   }
 }
 
+// A panel is at most this many vectors wide. Each further one adds a copy of the loops to compile.
 template <class S>
-inline constexpr int kMaxVectors = std::is_same_v<S, float> ? 8 : 2;
+inline constexpr int kMaxVectors = !std::is_same_v<S, float> ? 2
+                                   : kVectorBytes == 32      ? 10
+                                                             : 8;
 
 // The loops for one width.
 template <class S>
