@@ -16,7 +16,7 @@ from cgl_ext.features import FeatureStore
 from cgl_ext.learner.encoding import Encoding
 from cgl_ext.learner.holdings import Holdings
 from cgl_ext.learner.labels import Labels
-from cgl_ext.learner.rows import chunks_of, values_of
+from cgl_ext.learner.rows import chunks_of, values_of, with_rows
 from cgl_ext.learner.tasks import Trainer
 from cgl_ext.nn.backbone import Outputs, padded
 from cgl_ext.nn.field import View
@@ -110,15 +110,15 @@ class ByTasks:
         self, before: Holdings, now: Holdings, nodes: Tensor, given: Tensor, **hooks: Any
     ) -> Holdings:
         """Follow a batch that took `before` to `now`, and gives `nodes` their first labels."""
-        trained, store = self.trainer.model is not None, now.features
+        trained = self.trainer.model is not None
         if self.encoding is None and (trained or len(nodes)) and self._needs_encoding(now):
             scaled = now.from_tables and self.trainer.strategy.takes_steps
-            self.encoding = Encoding.fit(store, now.hashed, neutral=trained, scaled=scaled)
+            self.encoding = Encoding.fit(_refilled(now), now.hashed, neutral=trained, scaled=scaled)
         if not len(nodes):
             return now
         if self.encoding is not None:
-            encoded, self.encoding = self.encoding.encode(store, self._dtype, measure=True)
-            self._encoded = store, encoded
+            encoded, self.encoding = self.encoding.encode(_refilled(now), self._dtype, measure=True)
+            self._encoded = now.features, encoded
         features = self.features(now)
         self._check_size(features, now.labels, given)
         labels = self.trainer.learn_task(
@@ -133,7 +133,7 @@ class ByTasks:
             return held.features
         encoded = self._encoded
         if encoded is None or encoded[0] is not held.features:
-            result = self.encoding.encode(held.features, self._dtype, measure=False)[0]
+            result = self.encoding.encode(_refilled(held), self._dtype, measure=False)[0]
             encoded = self._encoded = held.features, result
         return encoded[1]
 
@@ -191,7 +191,7 @@ class ByTasks:
 
     def _needs_encoding(self, held: Holdings) -> bool:
         store = held.features
-        if store.dtype != self._dtype or not store.width or held.from_tables:
+        if store.dtype != self._dtype or not store.width or held.from_tables or len(held.removed):
             return True
         # Arrays have gaps only if they were given to another strategy, before a refit.
         return self.trainer.model is None and any(
@@ -212,3 +212,16 @@ class ByTasks:
             f"labels and {classes:,} classes",
             "lower hidden or batch_size",
         )
+
+
+def _refilled(held: Holdings) -> FeatureStore:
+    """The features, with other nodes' rows in place of the zeros of removed nodes.
+
+    No label or edge leads a model to those rows, but zeros would distort the columns' scales.
+    """
+    store, removed = held.features, held.removed
+    if not len(removed):
+        return store
+    others = torch.nonzero(~held.removed_mask())[:, 0]
+    stand_ins = others[torch.arange(len(removed), device=store.device) % len(others)]
+    return with_rows(store, removed, (store.sparse if store.is_sparse else store.dense)(stand_ins))

@@ -29,6 +29,14 @@ def test_large_values_keep_their_small_differences(strategy, tmp_path):
     assert learner.predict().tolist() == [*TRUTH.tolist(), 0, 1]
 
 
+def test_removed_nodes_do_not_distort_the_columns_after_a_refit():
+    learner = Learner(device="cpu")
+    learner.learn(1_700_000_000 + 3 * TRUTH.repeat(3)[:, None], None, SHOWN.repeat(3))
+    learner.remove(range(40))
+    learner.refit("analytic")
+    assert learner.predict().tolist() == [-1] * 40 + TRUTH.tolist()
+
+
 def test_an_early_batch_of_other_magnitudes_costs_no_digits():
     learner = Learner(device="cpu")
     learner.learn([[9_999_999_999.5]], None, [-1])

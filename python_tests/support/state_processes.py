@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -46,8 +47,9 @@ def interrupt(jobs):
 
     For each job's (state, command, options, harm), the copies with their exit codes and errors.
     """
-    for module in ("cgl_ext.tabular", "rich.progress"):
-        importlib.import_module(module)  # once, not in each child
+    importlib.import_module("rich.progress")  # This and the command load once, not in each child.
+    with suppress(SystemExit):
+        main(["info", jobs[-1][0]])
     gc.freeze()
 
     torch.set_num_threads(1)
