@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Sequence
+from datetime import datetime
 from itertools import zip_longest
 from typing import Any
 
@@ -28,7 +29,10 @@ def cells_of(values: Sequence[Any] | pd.Series) -> Cells:
     except pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError:
         cells = pa.array([*map(_spelled, values)], TEXT)
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-    if isinstance(cells, pa.ExtensionArray):  # pandas' periods and intervals
+    # pyarrow drops the times of day if the first value is a date, and has types of its own for
+    # pandas' periods and intervals.
+    has_times = pa.types.is_date(cells.type) and any(isinstance(v, datetime) for v in values)
+    if has_times or isinstance(cells, pa.ExtensionArray):
         cells = pa.array([*map(_spelled, values)], TEXT)
     return cells.cast(TEXT) if cells.type in (pa.string(), pa.string_view(), pa.null()) else cells
 

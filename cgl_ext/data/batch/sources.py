@@ -45,8 +45,6 @@ class Content:
 
     def utf8(self, encoding: str | None, notes: list[str]) -> bytes:
         """The text in UTF-8. It may be Unicode, or else in `encoding`, by default cp1252."""
-        if _BLANK.fullmatch(self.data):
-            raise FileError(f"{self.name}: the file is empty; it needs at least a header")
         # Given more code pages to choose from, the library often takes a wrong one. Its own
         # ranking would also take cp1252 for some UTF-8 files, so Unicode comes first here.
         matches = charset_normalizer.from_bytes(
@@ -119,7 +117,9 @@ def read_content(source: PathLike) -> Content:
             pieces.append(piece)
             size += len(piece)
             check_fits(size * _MEMORY_A_BYTE, "reading it")
-    return Content(str(path), PurePath(inner).suffix.lower(), b"".join(pieces))
+        data = b"".join(pieces)
+        require(not _BLANK.fullmatch(data), "the file is empty")
+    return Content(str(path), PurePath(inner).suffix.lower(), data)
 
 
 @contextmanager
