@@ -12,18 +12,25 @@ from cgl_ext._errors import InputError, require, unknown
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
-def parse_values(text: str) -> list[Any]:
+def parse_values(text: str, key: str = "") -> list[Any]:
     """Values separated by commas; brackets make one value of several, as in `[10,25],[5,5]`."""
     items = re.findall(r"\[[^][]*\]|[^,\s][^,]*", text)
+    scalar = _class_name if key == "class_order" else _scalar
     return [
-        parse_values(item[1:-1]) if item[0] + item[-1] == "[]" else _scalar(item) for item in items
+        parse_values(item[1:-1], key) if item[0] + item[-1] == "[]" else scalar(item)
+        for item in items
     ]
 
 
-def parse_value(text: str) -> Any:
+def parse_value(text: str, key: str = "") -> Any:
     """One value, which is a list if it has commas."""
-    values = parse_values(text)
+    values = parse_values(text, key)
     return values[0] if len(values) == 1 else values
+
+
+def _class_name(text: str) -> int | str:
+    """A name keeps its spelling, even one like 01 or None."""
+    return int(text) if re.fullmatch(r"(0|[1-9][0-9]*)\s*", text) else text.strip()
 
 
 def _scalar(text: str) -> Any:
@@ -33,13 +40,13 @@ def _scalar(text: str) -> Any:
     return _WORDS.get(text.strip().lower(), text.strip())
 
 
-def parse_pairs(pairs: Iterable[str], option: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+def parse_pairs(pairs: Iterable[str], option: str, parse: Callable[..., Any]) -> dict[str, Any]:
     """The `KEY=VALUE` arguments of `option`; the last of a key counts."""
     parsed = {}
     for pair in pairs:
         key, _, text = pair.partition("=")
         require(bool(key.strip() and text.strip()), f"{option} takes KEY=VALUE, not {pair!r}")
-        parsed[key.strip()] = parse(text)
+        parsed[key.strip()] = parse(text, key.strip())
     return parsed
 
 

@@ -96,6 +96,7 @@ def test_values_as_they_are_typed():
     assert parse_values("1, 1e4,None ,FALSE,mean") == [1, 1e4, None, False, "mean"]
     assert parse_values("[10,25], [5]") == [[10, 25], [5]]
     assert parse_value("10,25") == parse_value("[10, 25]") == [10, 25]
+    assert parse_value("4, 01,None,1.0", "class_order") == [4, "01", "None", "1.0"]
 
 
 def test_options_override_a_sweep_file(capsys, tmp_path):

@@ -64,14 +64,17 @@ def _conditions(entry: Entry) -> dict[str, Any]:
 
 def by_protocol(entries: Sequence[Entry], *, edges: bool = True) -> dict[str, list[Entry]]:
     """The entries that share a data set and a protocol (`edges=False`: but for its edges)."""
-    peers = grouped(entries, lambda entry: entry["data"])
+
+    def stream(entry: Entry) -> str:
+        return f"{entry['data']} {entry['protocol'].get('scenario')}"
+
     differing = {
-        data: [n for n in varying(map(_conditions, group)) if n not in _IN_TITLE]
-        for data, group in peers.items()
+        key: [name for name in varying(map(_conditions, peers)) if name not in _IN_TITLE]
+        for key, peers in grouped(entries, stream).items()
     }
 
     def title(entry: Entry) -> str:
-        rest = assignments(_conditions(entry), differing[entry["data"]])
+        rest = assignments(_conditions(entry), differing[stream(entry)])
         return ", ".join(filter(None, [entry["data"], setting_title(entry, edges=edges), *rest]))
 
     return grouped(entries, title)
