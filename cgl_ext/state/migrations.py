@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from cgl_ext.state.folder import Manifest
 
 Parts = dict[str, list[Any]]  # the content of each file, by part
@@ -28,4 +30,8 @@ def upgraded_model(manifest: Manifest, model: dict[str, Any]) -> dict[str, Any]:
     """The tree of what was learned, such that it predicts as it did."""
     if manifest["format"] > 1:
         return model
+    weights = model["model"]
+    if weights and "scaler.spread" in weights:
+        # This is `analytic`, which then projected each column by one row: see RandomFeatures.
+        model = model | {"model": weights | {"taps": torch.tensor(1)}}
     return model | {"encoding": None}  # Format 1 took the features as they were given.

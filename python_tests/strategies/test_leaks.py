@@ -11,7 +11,7 @@ from cgl_ext.data import cut_tasks, generate
 from cgl_ext.experiment import job
 
 
-def states_of_a_run(strategy, edges, scramble):
+def states_of_a_run(strategy, edges, nodes, scramble):
     """The learner's state after each task of an experiment whose data set is changed by
     `scramble(dataset, stream)` once the stream is cut."""
     states, learn = [], cgl.Learner.learn
@@ -31,7 +31,7 @@ def states_of_a_run(strategy, edges, scramble):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(job, "cut_tasks", cut_and_scramble)
         patch.setattr(cgl.Learner, "learn", learn_and_record)
-        cgl.run(generate(150, 6, 8), strategy, edges=edges, progress=False, **settings)
+        cgl.run(generate(nodes, 6, 8), strategy, edges=edges, progress=False, **settings)
     return states
 
 
@@ -45,14 +45,18 @@ def last_tasks_features(dataset, stream):
     dataset.x[stream.nodes[-len(stream[-1].x) :]] += 100 * torch.randn(8)
 
 
-@pytest.mark.parametrize("strategy", EVERY_STRATEGY)
+# From 256 nodes on, `analytic` keeps running sums, which the last two cases reach.
+@pytest.mark.parametrize(
+    ("strategy", "nodes"),
+    [*((name, 150) for name in EVERY_STRATEGY), ("analytic", 600), ("analytic", 900)],
+)
 @pytest.mark.parametrize("edges", ["evolving", "isolated", "full"])
-def test_held_out_labels_and_future_nodes_change_no_weight(strategy, edges):
-    clean = states_of_a_run(strategy, edges, lambda *_: None)
+def test_held_out_labels_and_future_nodes_change_no_weight(strategy, nodes, edges):
+    clean = states_of_a_run(strategy, edges, nodes, lambda *_: None)
     assert len(clean) == 3
-    assert_same_state(states_of_a_run(strategy, edges, held_out_labels), clean)
+    assert_same_state(states_of_a_run(strategy, edges, nodes, held_out_labels), clean)
     if edges != "full":
-        changed = states_of_a_run(strategy, edges, last_tasks_features)
+        changed = states_of_a_run(strategy, edges, nodes, last_tasks_features)
         assert_same_state(changed[:2], clean[:2])
         with pytest.raises(AssertionError):  # they do count once they have arrived
             assert_same_state(changed[2], clean[2])

@@ -5,10 +5,11 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
+from cgl_ext._memory import check_fits
 from cgl_ext.features.scaling import evenly
 from cgl_ext.nn.backbone import Architecture, Backbone
 from cgl_ext.strategies.base import Strategy
-from cgl_ext.strategies.closed_form.random_features import RandomFeatures
+from cgl_ext.strategies.closed_form.random_features import BASE_ROWS, RandomFeatures
 from cgl_ext.strategies.closed_form.ridge import LEAST_RIDGE, BalancedRidge, Sums
 from cgl_ext.strategies.examples import Examples
 from cgl_ext.strategies.task import Task
@@ -33,6 +34,12 @@ class Analytic(Strategy):
     model_settings: ClassVar[tuple[str, ...]] = ()
 
     def build_model(self, shape: Architecture) -> Backbone:
+        size = 28 * self.width**2 + 4 * min(shape.features, BASE_ROWS) * self.width
+        check_fits(
+            size + 64 * shape.classes * self.width,
+            f"analytic with width={self.width}",
+            "lower width",
+        )
         return RandomFeatures(shape, self.width, self.hops)
 
     @torch.no_grad()
@@ -62,7 +69,7 @@ class Analytic(Strategy):
             sample.append(z[chosen[(start <= chosen) & (chosen < end)] - start])
             start = end
         self.state["sums"] = vars(sums)
-        return self._solve(sums, torch.cat(sample).double(), examples.labels[chosen], len(examples))
+        return self._solve(sums, torch.cat(sample), examples.labels[chosen], len(examples))
 
     def _fit_anew(self, model: RandomFeatures, task: Task, examples: Examples) -> Tensor:
         """The same regression, in the span of its few rows."""
@@ -78,7 +85,9 @@ class Analytic(Strategy):
 
         The temperature minimises the log loss of all labels so far, each left out of its own fit.
         """
-        fit = BalancedRidge(sums, self.ridge)
+        # The last task's choice, for rows of the same length, is a good place to start.
+        rows, last = float(sums.counts.sum()), self.state.get("ridge")
+        fit = BalancedRidge(sums, self.ridge, z.dtype, last and last * (rows - added) / rows)
         usable = sums.counts[labels] > 1
         scores = fit.left_out(z[usable], labels[usable])
         scores -= scores.gather(1, labels[usable, None])

@@ -1,11 +1,9 @@
 """A linear classifier on fixed random features of propagated rows."""
 
-import hashlib
 import math
-from collections.abc import Iterator, Sequence
-from statistics import NormalDist
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,28 +14,17 @@ from cgl_ext.nn.conv import Dense
 from cgl_ext.nn.field import Cut, Field, View, whole
 from cgl_ext.ops.aggregate import gcn_aggregate
 from cgl_ext.ops.sparse_matmul import sparse_matmul
+from cgl_ext.strategies.closed_form.randomness import normal_matrix, scrambled
 
-FOLD = 16384  # columns this far apart share a row of the projection, which bounds its size
-PANEL = 128  # hidden units that are propagated at once over a large field
-FIELD_SLAB = 2**26  # hidden values that come from one receptive field of sparse features
-SLAB = 2**21  # hidden values that are handed on at once
-CONSTANT = 0.5  # the constant input, against the length of a typical row
-
-_QUANTILES = np.float32(
-    [round(NormalDist().inv_cdf((i + 0.5) / 256) * 256) / 256 for i in range(256)]
-)
+# The projection has at most BASE_ROWS rows. With more columns, each is projected by a signed sum
+# of TAPS rows that its hash picks.
+BASE_ROWS, TAPS = 16384, 3
+PANEL = 128  # This many hidden units are propagated at once over a large field.
+FIELD_SLAB = 2**26  # This many hidden values come from one receptive field of sparse features.
+SLAB = 2**21  # This many hidden values are handed on at once.
+CONSTANT = 0.5  # This is the constant input, against the length of a typical row.
 
 Views = tuple[Sequence[View], Sequence[View]]
-
-
-def normal_matrix(seed: int, height: int, width: int) -> Tensor:
-    """Standard normal float32 numbers that are the same in every release of every library.
-
-    A state holds only the seed. Each byte of SHAKE-128 picks one of 256 rounded quantiles.
-    """
-    stream = hashlib.shake_128(seed.to_bytes(8, "little")).digest(height * width)
-    picks = np.frombuffer(stream, np.uint8).reshape(height, width)
-    return torch.from_numpy(_QUANTILES.take(picks))
 
 
 class RandomFeatures(Backbone):
@@ -50,6 +37,7 @@ class RandomFeatures(Backbone):
 
     seed: Tensor
     constant: Tensor
+    taps: Tensor  # It is 1 in models from states of format 1, whose columns wrap around the rows.
 
     def __init__(self, shape: Architecture, width: int, hops: int) -> None:
         super().__init__()
@@ -58,6 +46,7 @@ class RandomFeatures(Backbone):
         self.scaler = ColumnScaler(shape.features)
         self.register_buffer("seed", torch.randint(2**62, ()))
         self.register_buffer("constant", torch.ones(()))
+        self.register_buffer("taps", torch.tensor(TAPS))
         self.output = Dense(width, shape.classes, False)  # last: its draws depend on the classes
         self._drawn: tuple[object, Tensor] | None = None
 
@@ -74,7 +63,7 @@ class RandomFeatures(Backbone):
         """The constant's row, then the columns' rows. Drawn when first needed, and never saved."""
         key = int(self.seed), self.constant.dtype, self.constant.device
         if self._drawn is None or self._drawn[0] != key:
-            height = 1 + min(len(self.scaler.centre), FOLD)
+            height = 1 + min(len(self.scaler.centre), BASE_ROWS)
             self._drawn = key, normal_matrix(key[0], height, self.width).to(self.constant)
         return self._drawn[1]
 
@@ -85,9 +74,11 @@ class RandomFeatures(Backbone):
 
     def forward(self, constants: Views) -> Outputs:
         outputs, probes = constants
-        logits = [z @ self.output.weight for view in outputs for z in self.slabs(view)]
-        hidden = [z for view in probes for z in self.slabs(view)]
-        return Outputs(*(torch.cat(rows) if rows else None for rows in (logits, hidden)))
+        weight = self.output.weight
+        return Outputs(
+            self._collected(outputs, weight.shape[1], lambda z: z @ weight),
+            self._collected(probes, self.width, lambda z: z),
+        )
 
     def slabs(self, view: View) -> Iterator[Tensor]:
         """The hidden rows of the view's nodes, in order, a bounded number at a time."""
@@ -101,6 +92,16 @@ class RandomFeatures(Backbone):
                 group.relu_().mul_(share / length.clamp_(min=torch.finfo(u.dtype).tiny))
             yield u
 
+    def _collected(
+        self, views: Sequence[View], width: int, finish: Callable[[Tensor], Tensor]
+    ) -> Tensor | None:
+        """Fills one tensor, since small results kept between large slabs fragment the heap."""
+        out, start = self.constant.new_empty(sum(len(view.rows) for view in views), width), 0
+        for z in (z for view in views for z in self.slabs(view)):
+            out[start : start + len(z)] = finish(z)
+            start += len(z)
+        return out if views else None
+
     def _project_dense(self, view: View, rows: int) -> Iterator[Tensor]:
         """Propagates first, as dense rows are seldom wider than the hidden layer."""
         field = self._field(view)
@@ -109,38 +110,53 @@ class RandomFeatures(Backbone):
             part.copy_(self.scaler(part))
         near, far = self.projection()[1:].tensor_split([self.near], dim=1)
         for mean, last in zip(*(h.split(rows) for h in _propagate(x, field)), strict=True):
-            yield torch.cat([_folded_product(mean, near), _folded_product(last, far)], dim=1)
+            yield torch.cat([self._fold_dense(mean) @ near, self._fold_dense(last) @ far], dim=1)
 
     def _project_sparse(self, view: View, rows: int) -> Iterator[Tensor]:
-        """Projects first, as propagation would fill the rows in."""
-        weight = self.projection()[1:]
-        near = torch.arange(self.width, device=weight.device) < self.near
         for nodes in view.rows.split(max(1, FIELD_SLAB // self.width)):
-            field = self._field(view._replace(rows=nodes))
-            raw = view.features.sparse(field.inputs[0].feature_ids())
-            common, added = self.scaler.sparse(raw)
-            x = SparseRows(raw.offsets, raw.columns % FOLD, added, min(raw.width, FOLD))
-            shift = _folded_product(common[None], weight) if common.any() else None
-            u = added.new_empty(len(nodes), self.width)
-            step = self.width if len(raw) <= rows else PANEL
-            for start in range(0, self.width, step):
-                units = slice(start, start + step)
-                panel = sparse_matmul(x, weight[:, units])
-                if shift is not None:
-                    panel += shift[:, units]
-                u[:, units] = torch.where(near[units], *_propagate(panel, field))
-            yield from u.split(rows)
+            # Copies are handed on, so that no reader keeps one field alive beside the next.
+            yield from map(Tensor.clone, self._project_field(view._replace(rows=nodes)).split(rows))
+
+    def _project_field(self, view: View) -> Tensor:
+        """Projects first, as propagation would fill the sparse rows in."""
+        weight, field = self.projection()[1:], self._field(view)
+        raw = view.features.sparse(field.inputs[0].feature_ids())
+        common, added = self.scaler.sparse(raw)
+        x = self._fold(replace(raw, values=added))
+        shift = self._fold_dense(common[None]) @ weight if common.any() else None
+        u = added.new_empty(len(view.rows), self.width)
+        step = self.width if len(raw) * self.width <= SLAB else PANEL
+        for start in range(0, self.width, step):
+            units = slice(start, start + step)
+            panel = sparse_matmul(x, weight[:, units])
+            if shift is not None:
+                panel += shift[:, units]
+            mean, last = _propagate(panel, field)
+            near = max(self.near - start, 0)
+            u[:, units][:, :near], u[:, units][:, near:] = mean[:, :near], last[:, near:]
+        return u
+
+    def _fold(self, x: SparseRows) -> SparseRows:
+        """`x` in terms of the rows of the projection."""
+        if x.width <= BASE_ROWS:
+            return x
+        taps, picks, values = int(self.taps), x.columns.long()[:, None], x.values[:, None]
+        if taps > 1:
+            picks = scrambled(picks * taps + torch.arange(taps).to(picks), int(self.seed))
+            values = values * (1 - 2 * (picks >> 61)) / math.sqrt(taps)
+        columns = (picks % BASE_ROWS).int()
+        return SparseRows(x.offsets * taps, columns.flatten(), values.flatten(), BASE_ROWS)
+
+    def _fold_dense(self, h: Tensor) -> Tensor:
+        width = h.shape[1]
+        if width <= BASE_ROWS:
+            return h
+        offsets = torch.arange(width + 1, device=h.device)
+        identity = SparseRows(offsets, offsets[:-1].int(), h.new_ones(width), width)
+        return sparse_matmul(self._fold(identity).transposed, h.T).T
 
     def _field(self, view: View) -> Field:
         return Field([view], [], self.hops, False, whole)
-
-
-def _folded_product(h: Tensor, weight: Tensor) -> Tensor:
-    first, *others = h.split(FOLD, dim=1)
-    u = first @ weight
-    for part in others:
-        u.addmm_(part, weight[: part.shape[1]])
-    return u
 
 
 def _propagate(x: Tensor, field: Field) -> tuple[Tensor, Tensor]:

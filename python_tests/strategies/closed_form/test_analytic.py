@@ -1,3 +1,4 @@
+import copy
 import hashlib
 import math
 
@@ -6,16 +7,20 @@ import pytest
 import scipy.sparse
 import torch
 from hypothesis import given, strategies as st
+from streams import assert_same_state
 from torch.nn.functional import normalize
 
-from cgl_ext import Learner
+from cgl_ext import InputError, Learner
 from cgl_ext.data import Protocol, cut_tasks, load_dataset
 from cgl_ext.features import FeatureStore, SparseRows
 from cgl_ext.features.scaling import ColumnScaler
+from cgl_ext.state.migrations import upgraded_model
 from cgl_ext.state.tree import load_tree, save_tree
 from cgl_ext.strategies import Analytic
 from cgl_ext.strategies.closed_form import random_features
 from cgl_ext.strategies.closed_form.analytic import SETTLED
+from cgl_ext.strategies.closed_form.panels import Cholesky, add_product, zero_panels
+from cgl_ext.strategies.closed_form.randomness import normal_matrix
 from cgl_ext.strategies.closed_form.ridge import USUAL_RIDGE, BalancedRidge, Sums
 
 WIDTH = 200  # not a multiple of a panel
@@ -64,7 +69,7 @@ def dense_hidden(model, x, edges, directed):
     scale = adjacency.sum(1).rsqrt()
     a = scale[:, None] * adjacency * scale
     x = model.scaler(x.to(model.constant)).double().cpu()
-    p = random_features.normal_matrix(int(model.seed), 1 + x.shape[1], model.width).double()
+    p = normal_matrix(int(model.seed), 1 + x.shape[1], model.width).double()
     constant = float(model.constant) * p[0]
     near = (constant + (x + a @ x + a @ a @ x) / 3 @ p[1:])[:, : WIDTH * 3 // 4]
     far = (constant / 2 + a @ a @ x @ p[1:])[:, WIDTH * 3 // 4 :]
@@ -303,7 +308,7 @@ def test_predictions_do_not_depend_on_the_query_or_on_slabs(real_device, feature
 
 
 def test_sparse_and_dense_rows_agree_also_where_columns_are_folded(monkeypatch):
-    monkeypatch.setattr(random_features, "FOLD", 64)
+    monkeypatch.setattr(random_features, "BASE_ROWS", 64)
     y = torch.randint(3, (300,))
     batch = torch.cat([words(y), people(300)[0]], dim=1), torch.randint(300, (2, 600)), y
     sparse, dense = learner(dtype="float64"), learner(dtype="float64")
@@ -316,6 +321,51 @@ def test_sparse_and_dense_rows_agree_also_where_columns_are_folded(monkeypatch):
     torch.testing.assert_close(dense.scores(), scores)
 
 
+@pytest.mark.parametrize("migrated", [False, True])
+def test_columns_a_projections_height_apart_are_alike_only_in_migrated_models(migrated):
+    height, y = random_features.BASE_ROWS, np.arange(300) % 2
+    x = scipy.sparse.csr_array((np.ones(300), 5 + y * height, np.arange(301)), (300, 2 * height))
+    model = learner(32)
+    model.learn(x, None, y)
+    if migrated:
+        model.load_state_dict(upgraded_model({"format": 1}, model.state_dict()))
+    assert torch.equal(*model.embed([0, 1])) == migrated
+
+
+@pytest.mark.parametrize("first", [100, 300])
+def test_a_task_that_fails_after_its_rows_were_added_is_rolled_back(monkeypatch, first):
+    y = torch.arange(700) // 150
+    x = blobs(y)
+    x[:first, 0] = 1  # This column gets its scale from the task that fails.
+    batches = torch.arange(700).tensor_split([first])
+    model = feed(learner(), x, y, batches[:1])
+    before = copy.deepcopy(model.state_dict())
+    with monkeypatch.context() as patch:
+        patch.setattr(BalancedRidge, "left_out", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            feed(model, x, y, batches[1:])
+    assert_same_state(model.state_dict(), before)
+    expected = feed(learner(), x, y, batches).state_dict()
+    assert_same_state(feed(model, x, y, batches[1:]).state_dict(), expected)
+
+
+def test_a_width_that_cannot_fit_is_refused():
+    with pytest.raises(InputError, match="width=1000000 would take"):
+        learner(10**6).learn(*people(10)[:1], None, torch.arange(10) % 2)
+
+
+@pytest.mark.parametrize("width", [1, 128, 300])
+def test_the_factor_of_panels_is_torchs(real_device, width):
+    z, right = torch.randn(50, width).double(), torch.randn(width, 3).double()
+    panels = zero_panels(width, torch.device(real_device))
+    add_product(panels, z.to(real_device), z.to(real_device))
+    factor, gram = Cholesky(panels, 0.5, z.dtype), z.T @ z + 0.5 * torch.eye(width)
+    solved = factor.solve_white(factor.whiten(right.to(real_device)))
+    torch.testing.assert_close(solved.cpu(), torch.linalg.solve(gram, right))
+    torch.testing.assert_close(factor.diagonal.cpu(), torch.linalg.cholesky(gram).diagonal())
+    assert not factor.failed and Cholesky(panels, -100, z.dtype).failed
+
+
 def test_a_million_sparse_columns_are_never_made_dense(monkeypatch):
     monkeypatch.delattr(FeatureStore, "dense")
     y = np.arange(300) % 2
@@ -324,7 +374,7 @@ def test_a_million_sparse_columns_are_never_made_dense(monkeypatch):
     model = learner(64)
     model.learn(x, None, np.where(np.arange(300) < 200, y, -1))
     assert (model.predict().numpy() == y).mean() > 0.95
-    assert len(model.model.projection()) == random_features.FOLD + 1
+    assert len(model.model.projection()) == random_features.BASE_ROWS + 1
 
 
 def test_a_few_nodes_cost_their_receptive_field(monkeypatch):
@@ -376,7 +426,7 @@ def test_the_state_is_half_a_gram_matrix_and_holds_no_node(tmp_path):
 
 
 def test_the_projection_is_standard_normal_and_never_changes():
-    p = random_features.normal_matrix(12345, 100, 300)
+    p = normal_matrix(12345, 100, 300)
     assert abs(p.mean()) < 0.02 and abs(p.std() - 1) < 0.02
     # Saved states hold only the seed.
     digest = hashlib.sha256((p * 256).numpy().astype("<i2").tobytes()).hexdigest()

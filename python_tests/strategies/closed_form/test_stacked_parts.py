@@ -6,10 +6,10 @@ from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from cgl_ext.features import FeatureStore, SparseRows
 from cgl_ext.graph import Graph
+from cgl_ext.strategies.closed_form.randomness import scrambled
 from cgl_ext.strategies.closed_form.ridge import CentredRidge, Sums
 from cgl_ext.strategies.closed_form.stacked import combiner, neighbours, wide
 from cgl_ext.strategies.closed_form.stacked.columns import NarrowColumns, Table, sort_columns
-from cgl_ext.strategies.closed_form.stacked.draws import scrambled
 from cgl_ext.strategies.closed_form.stacked.folds import Folds
 
 

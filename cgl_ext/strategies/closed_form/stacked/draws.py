@@ -9,17 +9,10 @@ from torch import Tensor
 from cgl_ext.features import offsets_of
 from cgl_ext.ops.aggregate import gcn_aggregate
 from cgl_ext.strategies.closed_form.present import Present
+from cgl_ext.strategies.closed_form.randomness import scrambled
 from cgl_ext.strategies.closed_form.stacked.columns import Table
 
 HOPS = 3  # Nodes with equal features are told apart by what lies within this many hops.
-
-
-def scrambled(values: Tensor, seed: int = 0) -> Tensor:
-    """A hash of each int64, from 0 to 2**62. It is the low bits of SplitMix64."""
-    values = (values + seed % 2**62) * -0x61C8864680B583EB
-    for shift, factor in ((30, -0x40A7B892E31B1A47), (27, -0x6B2FB644ECCEEE15), (31, 1)):
-        values = (values ^ (values >> shift) & (2 ** (64 - shift) - 1)) * factor
-    return values & (2**62 - 1)
 
 
 def draws_of(present: Present, steady: bool) -> Tensor:

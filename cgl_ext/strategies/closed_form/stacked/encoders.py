@@ -6,9 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from cgl_ext.strategies.closed_form.random_features import normal_matrix
+from cgl_ext.strategies.closed_form.randomness import normal_matrix, scrambled
 from cgl_ext.strategies.closed_form.ridge import CentredRidge, Sums
-from cgl_ext.strategies.closed_form.stacked.draws import scrambled
 
 LEAST_DEVIATION, CLIP = 0.02, 4
 CELLS = 32  # Ranks are looked up in a table with this many cells to a standard deviation.

@@ -13,7 +13,7 @@ from cgl_ext.features import SparseRows
 from cgl_ext.graph import Graph
 from cgl_ext.ops.aggregate import gcn_aggregate
 from cgl_ext.ops.sparse_matmul import sparse_matmul
-from cgl_ext.strategies.closed_form.stacked.draws import scrambled
+from cgl_ext.strategies.closed_form.randomness import scrambled
 from cgl_ext.strategies.closed_form.stacked.folds import Folds
 from cgl_ext.strategies.closed_form.stacked.neighbours import neighbours_mean
 
