@@ -39,13 +39,11 @@ def entries_of(chunk: Chunk) -> Entries:
 def from_entries(parts: list[Entries], shape: tuple[int, int]) -> SparseRows:
     """Sparse rows in which entries at the same place add up."""
     row, column, value = map(torch.cat, zip(*parts, strict=True))
-    summed = torch.sparse_coo_tensor(
-        torch.stack([row, column]), value, shape, check_invariants=False
-    ).coalesce()
-    kept = summed.values() != 0
-    row, column = summed.indices()[:, kept]
-    offsets = offsets_of(torch.bincount(row, minlength=shape[0]))
-    return SparseRows(offsets, column.int(), summed.values()[kept], shape[1])
+    places, owner = (row * shape[1] + column).unique(return_inverse=True)
+    sums = value.new_zeros(len(places)).index_add_(0, owner, value)
+    places, sums = places[sums != 0], sums[sums != 0]
+    offsets = offsets_of(torch.bincount(places // shape[1], minlength=shape[0]))
+    return SparseRows(offsets, (places % shape[1]).int(), sums, shape[1])
 
 
 def with_rows(store: FeatureStore, nodes: Tensor, rows: Chunk) -> FeatureStore:
