@@ -50,8 +50,10 @@ struct Plan {
     const bool plain = std::is_same_v<T, S> && (x.strides[1] == 1 || width == 1);
     const bool dense = entries >= 32 * sources;
     // Gathering lines that another core has just written can take longer than all the rest. So if
-    // the output can be cut into enough panels of whole cache lines, the threads share those out.
-    const bool divisible = threads > 1 && row_bytes % 64 == 0 && row_bytes >= 256 * threads &&
+    // there are columns enough, the threads share out the panels. Fewer are enough if the panels
+    // are whole cache lines of the output, which no two threads then write to.
+    const bool whole_lines = row_bytes % 64 == 0;
+    const bool divisible = threads > 1 && row_bytes >= (whole_lines ? 256 : 1024) * threads &&
                            128 * sources * threads <= kLastCache;
     // A packed panel has no gaps and lies on huge pages, so a large x is packed sooner.
     const bool large = sources * row_bytes > 6 * kMegabyte;
@@ -64,13 +66,13 @@ struct Plan {
     int64_t widest = kMaxVectors<S> * kVectorBytes;
     if (packed && row_bytes > 256) {
       const bool crowded = dense || widest * sources > kLastCache;
-      const bool narrow = divisible || dense || 256 * sources > kLastCache;
+      const bool narrow = (divisible && whole_lines) || dense || 256 * sources > kLastCache;
       if (crowded) widest = std::min<int64_t>(widest, 256);
       if (narrow && 128 * sources <= kLastCache) widest = std::min<int64_t>(widest, 128);
     }
     const int64_t vectors = ceil_div(width, kLanes<S>);
     int64_t panels = ceil_div(vectors, widest / kVectorBytes);
-    own_panels = packed && divisible;
+    own_panels = packed && divisible && threads * sources * widest <= kLastCache;
     if (own_panels) panels = round_up(panels, threads);
     step = int(ceil_div(vectors, panels)) * kLanes<S>;
 

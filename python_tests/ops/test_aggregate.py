@@ -184,7 +184,7 @@ def test_autocast(real_device):
         (3000, 10_000, 150, torch.float32),
         (1500, 40_000, 100, torch.float32),
         (1500, 4000, 208, torch.float32),
-        (1500, 4000, 201, torch.float16),
+        (700, 2000, 517, torch.float16),
     ],
 )
 @pytest.mark.parametrize("activation", [None, "relu"])
