@@ -8,7 +8,7 @@ option(CGL_SANITIZE "Tests only: AddressSanitizer and UBSan" OFF)
 
 # One folder of csrc/ each.
 set(ops grow block sample aggregate edge_list mmd mmd_test coverage sparse_matmul adam
-        meta_update projection cross_entropy)
+        meta_update projection cross_entropy first_layer)
 set(cpu_only_ops mlp find_texts)
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from agreement import agree_in_norm
 
-from cgl_ext.ops.adam import adam_step
+from cgl_ext.ops.adam import AdamSettings, AdamTensors, adam_step
 
 SETTINGS = {"lr": 0.005, "weight_decay": 5e-4}
 
@@ -19,7 +19,8 @@ def bench_adam(versus, device, width, penalty):
     count = start.new_zeros((), dtype=torch.float64)
 
     def ours():
-        adam_step(weight, gradient, mean, square, count.add_(1), **SETTINGS, **terms)
+        tensors = AdamTensors(weight, mean, square, **terms)
+        adam_step([tensors], [gradient], AdamSettings(count.add_(1), **SETTINGS))
         return [weight]
 
     def torch_adam(**kind):

@@ -4,7 +4,8 @@ import pytest
 import torch
 from agreement import agree_in_norm
 
-from cgl_ext.ops.mlp import mlp
+from cgl_ext.ops.mlp import DenseInputs
+from cgl_ext.ops.perceptron import perceptron
 
 HIDDEN = 256
 CASES = [
@@ -14,6 +15,10 @@ CASES = [
     (3000, 767, 10),
     (20_000, 602, 40),
 ]
+
+
+def mlp(x, w1, b1, w2):
+    return perceptron(DenseInputs(x), w1, b1, w2).out
 
 
 def plain(x, w1, b1, w2):

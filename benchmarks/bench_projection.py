@@ -4,7 +4,7 @@ import pytest
 import torch
 from agreement import agree_in_norm
 
-from cgl_ext.ops.projection import project_gradients
+from cgl_ext.ops.projection import add_combination, gem_coefficients as solve, gram_of
 from cgl_ext.reference.projection import gem_coefficients
 
 MARGIN, RIDGE = 0.5, 1e-3
@@ -19,7 +19,8 @@ def bench_projection(versus, device, tasks, width):
 
     def ours():
         projected = [gradient.clone()]
-        project_gradients(projected, old, MARGIN, RIDGE)
+        gram = gram_of([*old, projected])
+        add_combination(projected, old, solve(gram[:-1, :-1], gram[-1, :-1], MARGIN, RIDGE))
         return projected
 
     def plain():

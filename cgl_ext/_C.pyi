@@ -17,23 +17,68 @@ def release_spare_memory() -> None: ...
 
 # csrc/adam/adam.h
 def adam_step(
-    weight: _Tensor,
-    gradient: _Tensor,
-    mean: _Tensor,
-    square: _Tensor,
-    count: _Tensor,
-    importance: _Tensor,
-    anchor: _Tensor,
-    scale: _Tensor,
-    lr: float,
-    beta1: float,
-    beta2: float,
-    eps: float,
-    weight_decay: float,
+    weights: Sequence[Any], gradients: Sequence[Tensor], settings: Any, scale: _Tensor, /
+) -> None: ...
+def adam_idle_steps(weight: Any, rows: Tensor, settings: Any, since: Tensor, /) -> None: ...
+def add_gram_of_runs(
+    rows: Tensor, runs: Tensor, groups: Tensor, gram: Tensor, partials: Tensor, /
+) -> None: ...
+def head_cross_entropy(
+    matrix: Any,
+    transpose: Any,
+    out: Tensor,
+    bias: _Tensor,
+    targets: Tensor,
+    weights: Tensor,
+    mask: _Tensor,
+    loss: Tensor,
+    gradient: Tensor,
+    of_out: Tensor,
+    of_bias: Tensor,
+    partials: Tensor,
     /,
 ) -> None: ...
-
-# csrc/aggregate/aggregate.h
+def tiles_size(values: Tensor, height: int, width: int, /) -> int: ...
+def tile_rows(matrix: Any, transposed: bool, tiles: Tensor, /) -> None: ...
+def first_layer_hidden_size(like: Tensor, rows: int, h: int, /) -> int: ...
+def first_layer_workspace(inputs: Any, hidden: Tensor, h: int, c: int, groups: int, /) -> int: ...
+def first_layer_forward(
+    inputs: Any,
+    h: int,
+    w1: _Tensor,
+    b1: _Tensor,
+    w2: _Tensor,
+    gate: _Tensor,
+    hidden: Tensor,
+    out: _Tensor,
+    probed: _Tensor,
+    workspace: _Tensor,
+    /,
+) -> None: ...
+def first_layer_backward(
+    inputs: Any,
+    upstream: Any,
+    gate: Tensor,
+    hidden: Tensor,
+    cuts: _Tensor,
+    signs: bool,
+    of_w1: _Tensor,
+    of_b1: Tensor,
+    of_w2: _Tensor,
+    workspace: Tensor,
+    /,
+) -> None: ...
+def first_layer_step(
+    inputs: Any,
+    upstream: Any,
+    hidden: Tensor,
+    w1: Any,
+    b1: Any,
+    settings: Any,
+    of_w2: _Tensor,
+    workspace: Tensor,
+    /,
+) -> None: ...
 def aggregate(
     x: _Tensor,
     gate: _Tensor,
@@ -221,7 +266,9 @@ def mlp_forward(
     w2: _Tensor,
     gate: _Tensor,
     hidden: _Tensor,
+    probes: _Tensor,
     out: _Tensor,
+    probed: _Tensor,
     /,
 ) -> None: ...
 def mlp_backward(
@@ -230,6 +277,8 @@ def mlp_backward(
     gate: _Tensor,
     hidden: _Tensor,
     upstream: _Tensor,
+    probes: _Tensor,
+    of_probed: _Tensor,
     of_w1: _Tensor,
     of_b1: _Tensor,
     of_w2: _Tensor,

@@ -27,8 +27,11 @@ def check_fields(settings: Any) -> None:
         except ValidationError as error:
             if typing.get_origin(hint) is Literal:
                 raise unknown(name, value, typing.get_args(hint)) from None
-            reason = error.errors()[0]["msg"].replace("Input should", "must").partition(", unable")
-            raise InputError(f"{name} {reason[0]}, got {value!r}") from None
+            reason = error.errors()[0]["msg"].partition(", unable")[0]
+            reason = reason.replace("Input should", "must").replace(
+                "greater than or equal to", "at least"
+            )
+            raise InputError(f"{name} {reason}, got {value!r}") from None
         is_flag = isinstance(checked, bool)
         require(is_flag or not isinstance(value, bool), f"{name} must be a number, got {value!r}")
         object.__setattr__(settings, name, checked)

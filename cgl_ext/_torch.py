@@ -55,6 +55,12 @@ def unwrapped(ids: Tensor) -> Tensor:
     return ids
 
 
-def viewed(x: Tensor) -> Tensor:
-    """Return the tensor of which `x` is a view, or else `x` itself."""
-    return x if x._base is None else x._base
+def version(x: Tensor) -> int:
+    """A number that rises whenever `x` is changed in place."""
+    return x._version
+
+
+def is_aliased(x: Tensor) -> bool:
+    """Whether another tensor lives on the memory of `x`."""
+    storage = x.untyped_storage()  # This object is the second user of the memory.
+    return torch._C._storage_Use_Count(storage._cdata) > 2

@@ -293,6 +293,7 @@ py::dict build_info() {
 #include "cross_entropy/cross_entropy.h"
 #include "edge_list/edge_list.h"
 #include "find_texts/find_texts.h"
+#include "first_layer/first_layer.h"
 #include "grow/grow.h"
 #include "meta_update/meta_update.h"
 #include "mlp/mlp.h"

@@ -77,9 +77,19 @@ def test_is_gradtrackingtensor_and_get_unwrapped():
     assert real.numpy().tolist() == [1, 1]
 
 
-def test_base():
+def test_version():
     x = torch.ones(4)
-    assert _torch.viewed(x) is x and _torch.viewed(x[1:][1:]) is x
+    before = _torch.version(x)
+    assert _torch.version(x) == before < _torch.version(x.add_(1))
+
+
+def test_storage_use_count_and_cdata():
+    x = torch.nn.Parameter(torch.ones(4))
+    assert not _torch.is_aliased(x)
+    alias = x.detach()[1:]
+    assert _torch.is_aliased(x)
+    del alias
+    assert not _torch.is_aliased(x)
 
 
 def test_dlpack_describes_offsets_and_refuses_what_no_kernel_takes():

@@ -7,10 +7,12 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from cgl_ext import _C
+
 
 def offsets_of(lengths: Tensor) -> Tensor:
     """0, then the running sums of `lengths`."""
-    return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,12 @@ class SparseRows:
         return SparseRows(offsets, column.int(), rows[row, column], rows.shape[1])
 
     @staticmethod
+    def selecting(rows: Tensor, dtype: torch.dtype, width: int = 0) -> SparseRows:
+        """The matrix whose product with another one picks those of its rows."""
+        offsets = torch.arange(len(rows) + 1, device=rows.device)
+        return SparseRows(offsets, rows.int(), torch.ones_like(rows, dtype=dtype), width)
+
+    @staticmethod
     def concatenate(parts: Sequence[SparseRows]) -> SparseRows:
         if len(parts) == 1:
             return parts[0]
@@ -41,20 +49,52 @@ class SparseRows:
             offsets_of(torch.cat([part.offsets.diff() for part in parts])),
             torch.cat([part.columns for part in parts]),
             torch.cat([part.values for part in parts]),
-            parts[0].width,
+            max(part.width for part in parts),
         )
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
     def __getitem__(self, rows: Tensor) -> SparseRows:
-        starts = self.offsets[rows]
-        lengths = self.offsets[rows + 1] - starts
+        starts = self.offsets.index_select(0, rows)
+        lengths = self.offsets[1:].index_select(0, rows) - starts
         offsets = offsets_of(lengths)
-        entries = (starts - offsets[:-1]).repeat_interleave(lengths)
-        entries += torch.arange(len(entries), device=rows.device)
-        columns, values = (part.index_select(0, entries) for part in (self.columns, self.values))
-        return SparseRows(offsets, columns, values, self.width)
+        copies = []
+        for part in self.columns, self.values:
+            # The kernel copies 32-bit words, whatever they mean.
+            words, copy = part.itemsize // 4, part.new_empty(int(offsets[-1]))
+            source, target = part.contiguous().view(torch.int32), copy.view(torch.int32)
+            places = starts * words, (lengths * words).int()
+            _C.copy_rows(*places, source, None, offsets[:-1] * words, target)
+            copies.append(copy)
+        return SparseRows(offsets, copies[0], copies[1], self.width)
+
+    def __matmul__(self, other: SparseRows) -> SparseRows:
+        """The product, in which no column repeats within a row."""
+        terms = other[self.columns.long()]
+        counts = terms.offsets.diff()
+        rows = torch.repeat_interleave(terms.offsets[self.offsets].diff())
+        places, order = (rows * other.width + terms.columns).sort(stable=True)
+        values = (terms.values * self.values.repeat_interleave(counts))[order]
+        places, repeats = places.unique_consecutive(return_counts=True)
+        sums = torch.segment_reduce(values, "sum", lengths=repeats) if len(values) else values
+        offsets = offsets_of(torch.bincount(places // other.width, minlength=len(self)))
+        return SparseRows(offsets, (places % other.width).int(), sums, other.width)
+
+    def compacted(self) -> tuple[SparseRows, Tensor]:
+        """The matrix without its empty columns, and a mask of the others."""
+        used = torch.bincount(self.columns, minlength=self.width) > 0
+        places = used.cumsum(0, dtype=torch.int32).sub_(1).index_select(0, self.columns)
+        return SparseRows(self.offsets, places, self.values, int(used.sum())), used
+
+    def with_entries(self, columns: Tensor, value: float, width: int) -> SparseRows:
+        """A matrix of `width` columns in which row i also has `value` in `columns[i]`."""
+        offsets = self.offsets + torch.arange(len(self.offsets), device=columns.device)
+        old = torch.ones(int(offsets[-1]), dtype=torch.bool, device=columns.device)
+        old.index_fill_(0, offsets[1:] - 1, False)
+        all_columns = columns.int().repeat_interleave(offsets.diff(), output_size=len(old))
+        values = self.values.new_full(old.shape, value).masked_scatter_(old, self.values)
+        return SparseRows(offsets, all_columns.masked_scatter_(old, self.columns), values, width)
 
     def to(self, device: torch.device) -> SparseRows:
         parts = self.offsets.to(device), self.columns.to(device), self.values.to(device)

@@ -10,8 +10,9 @@ from torch import Tensor
 from cgl_ext._native import empty
 from cgl_ext.features.sparse import SparseRows, offsets_of
 
-# Under this share of non-zeros, a sparse product beats a dense one on cached aggregates.
+# Features with less than this share of non-zeros are stored as sparse rows.
 SPARSE_BELOW = 0.04
+_MOST_JOINED = 1 << 22
 
 Chunk = Tensor | SparseRows
 
@@ -42,6 +43,21 @@ class FeatureStore:
         stored = sum(len(c.values) if isinstance(c, SparseRows) else c.numel() for c in self.chunks)
         return stored < SPARSE_BELOW * len(self) * self.width
 
+    @cached_property
+    def density(self) -> float:
+        """The share of non-zeros. That of a dense chunk is taken from a sample of its rows."""
+        entries, start = 0.0, 0
+        for chunk in self.chunks:
+            if isinstance(chunk, SparseRows):
+                entries += len(chunk.values)
+            else:
+                sample = torch.arange(0, len(chunk), len(chunk) // 32 + 1, device=self.device)
+                if self.verify:
+                    self.verify(start + sample)
+                entries += int(chunk[sample].count_nonzero()) * len(chunk) / len(sample)
+            start += len(chunk)
+        return entries / max(len(self) * self.width, 1)
+
     def dense(self, nodes: Tensor) -> Tensor:
         """The rows of `nodes`, [len(nodes), width]."""
         out = empty((len(nodes), self.width), dtype=self.dtype, device=self.device)
@@ -59,12 +75,23 @@ class FeatureStore:
 
     def sparse(self, nodes: Tensor) -> SparseRows:
         """The same rows in sparse form."""
+        if self._joined:
+            return self._joined[nodes]
         found = [(SparseRows.of(chunk[rows]), at) for chunk, rows, at in self._by_chunk(nodes)]
         if not found:
             return SparseRows.of(self.dense(nodes))
         parts, places = zip(*found, strict=True)
         rows = SparseRows.concatenate(parts)
         return rows if len(parts) == 1 else rows[torch.cat(places).argsort()]
+
+    @cached_property
+    def _joined(self) -> SparseRows | None:
+        """All rows as one matrix, if they are sparse, in memory and cheap to copy."""
+        parts = [chunk for chunk in self.chunks if isinstance(chunk, SparseRows)]
+        if self.verify or not 0 < len(parts) == len(self.chunks):
+            return None
+        cheap = len(parts) == 1 or sum(len(part.values) for part in parts) <= _MOST_JOINED
+        return SparseRows.concatenate(parts) if cheap else None
 
     @cached_property
     def _starts(self) -> Tensor:

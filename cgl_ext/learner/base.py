@@ -104,6 +104,15 @@ class LearnerBase:
         return self.strategy.stored_bytes(self.features.width * self.features.dtype.itemsize)
 
     @property
+    def replay_bytes(self) -> int:
+        """`stored_bytes`, plus the neighbours' features and the edges that the replay read from
+        the graph in the last task that this object learned."""
+        by_tasks = (
+            isinstance(self._fitting, ByTasks) and self._fitting.trainer.neighbourhood_bytes()
+        )
+        return self.stored_bytes + by_tasks
+
+    @property
     def recipe(self) -> Recipe:
         """The settings, as a state keeps them."""
         own = {"seed": self.seed, "scenario": self.scenario, "directed": self.graph.directed}

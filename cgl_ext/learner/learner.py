@@ -45,6 +45,7 @@ class Learner(LearnerBase):
         *,
         labels: tuple[Any, Any] | None = None,
         ids: str | None = None,
+        validation: tuple[Any, Any] | None = None,
         progress: Progress | None = None,
     ) -> Tensor:
         """Add a batch, learn its labels, and return the new nodes' ids.
@@ -53,6 +54,7 @@ class Learner(LearnerBase):
         matrix or a DataFrame. `edge_index` is [2, edges] in whole-graph ids, where the new nodes
         start at `num_nodes`, unless `ids="batch"`. `y` labels the new nodes, with -1 for unknown,
         and `labels=(nodes, labels)` any nodes. A PyG `Data` as `x` brings all three.
+        `validation=(nodes, labels)` is for `patience` alone, and is neither learned nor kept.
         """
         if hasattr(x, "edge_index") and hasattr(x, "num_nodes") and not hasattr(x, "iloc"):
             require(edge_index is None, "a Data brings its own edges: leave edge_index out")
@@ -70,7 +72,9 @@ class Learner(LearnerBase):
         if labels is not None:
             pairs.append(inputs.as_labelled(labels, old + new, self.device))
         nodes, given = map(torch.cat, zip(*pairs, strict=True))
-        self.add(held, edges, nodes, given, progress=progress)
+        if validation is not None:
+            validation = inputs.as_labelled(validation, old + new, self.device)
+        self.add(held, edges, nodes, given, progress=progress, validation=validation)
         if not old and isinstance(x, Tensor):
             self._results = x.device
         return added.to(self._results)

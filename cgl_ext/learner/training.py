@@ -24,8 +24,10 @@ class Training:
     layers: Annotated[int, Field(ge=2)] = 2
     norm: Literal["sym", "mean", "sum"] = "sym"
     bias: bool = True
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0  # The share of hidden units dropped.
     batch_size: PositiveInt | None = None  # None takes every training node at each step.
     fanouts: tuple[PositiveInt, ...] = (10, 25)  # Sampled neighbours, from the input layer on.
+    patience: PositiveInt | None = None  # Epochs without a better validation loss before a stop.
     dtype: Literal["float32", "float64"] = "float32"
     capture: bool = False  # On a GPU, replay each task's step as a CUDA graph.
 
@@ -47,5 +49,5 @@ class Training:
         return [field.name for field in fields(cls) if field.name in used]
 
     def architecture(self, features: int, classes: int) -> Architecture:
-        shape = self.hidden, self.layers, self.norm, self.bias
+        shape = self.hidden, self.layers, self.norm, self.bias, self.dropout
         return Architecture(features, classes, *shape)

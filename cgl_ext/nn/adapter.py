@@ -15,7 +15,7 @@ class Subgraph(NamedTuple):
     field: Field
     x: Tensor
     edge_index: Tensor
-    rows: Tensor  # where the field's hidden rows are in x
+    rows: Tensor  # These are the places in x of the field's hidden rows.
 
 
 class Adapter(Backbone):
@@ -30,11 +30,18 @@ class Adapter(Backbone):
         require(hops is None or hops >= 0, f"hops must be at least 0, got {hops}")
         self.module = module
         self.local = hops is not None
-        self.hops = 0 if hops is None else hops + 1  # one more keeps the outermost degrees right
+        # One more hop keeps the degrees of the outermost nodes right.
+        self.hops = 0 if hops is None else hops + 1
 
     def build(self, shape: Architecture) -> Adapter:
         """Add the output layer, after one call that shows the width and builds lazy parameters."""
+        for part in self.module.modules():
+            # A PyG layer with `cached=True` would go on using the first graph that it saw.
+            if getattr(part, "cached", False) is True:
+                part.cached = False  # type: ignore[assignment]
+                vars(part).update({key: None for key in vars(part) if key.startswith("_cached")})
         self.module.cpu().float().eval()
+        self.dropout = shape.dropout
         with torch.no_grad():
             out = self.module(torch.zeros(2, shape.features), torch.tensor([[0, 1], [1, 0]]))
         require(
@@ -58,13 +65,15 @@ class Adapter(Backbone):
                     view._replace(rows=torch.arange(graph.num_nodes, device=device)),
                     view.rows,
                 )
-            xs.append(view.features.dense(view.feature_ids()))
+            xs.append(Field([view], [], 0, False).dense())
             edges.append(graph.edge_index() + start)
             rows.append(at + start)
             start += graph.num_nodes
+        if start == 1 and field.trains:  # Batch norm refuses a single row, so it gets a lone twin.
+            xs *= 2
         return Subgraph(field, torch.cat(xs), torch.cat(edges, dim=1), torch.cat(rows))
 
     def forward(self, constants: Subgraph) -> Outputs:
         hidden = self.module(constants.x, constants.edge_index)
         head, probed = split_hidden(constants.field, hidden.index_select(0, constants.rows).relu())
-        return Outputs(None if head is None else self.output.affine(head), probed)
+        return Outputs(None if head is None else self.output.affine(self.dropped(head)), probed)

@@ -1,14 +1,17 @@
 """What the training loop needs of a model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from cgl_ext.nn.field import Cut, Field, View, whole
+from cgl_ext.nn.first_layer import FirstLayer, Head
 
-Weights = dict[str, Tensor]  # by parameter name
+Weights = dict[str, Tensor]  # The keys are the parameters' names.
 
 
 @dataclass(frozen=True)
@@ -21,11 +24,12 @@ class Architecture:
     layers: int = 2
     norm: Literal["sym", "mean", "sum"] = "sym"
     bias: bool = True
+    dropout: float = 0.0
 
 
 class Outputs(NamedTuple):
-    logits: Tensor | None  # a row for each node of the output views
-    hidden: Tensor | None  # the last hidden layer, a row for each node of the probes
+    logits: Tensor | None  # It has a row for each node of the output views.
+    hidden: Tensor | None  # The last hidden layer, with a row for each node of the probes.
 
 
 def padded(tensor: Tensor, width: int, value: float = 0.0) -> Tensor:
@@ -34,21 +38,28 @@ def padded(tensor: Tensor, width: int, value: float = 0.0) -> Tensor:
 
 
 def grown(old: Weights, weights: Weights, value: float = 0.0) -> Weights:
-    """Tensors that were shaped like earlier weights, padded to the shapes of `weights`."""
-    return {
-        name: old[name] if old[name].shape == w.shape else padded(old[name], w.shape[-1], value)
-        for name, w in weights.items()
-    }
+    """A tensor shaped like each of `weights`: the old one, padded with `value` if the weight has
+    grown, or all `value` if there is none."""
+
+    def fitted(tensor: Tensor | None, weight: Tensor) -> Tensor:
+        if tensor is None:
+            return torch.full_like(weight, value)
+        return tensor if tensor.shape == weight.shape else padded(tensor, weight.shape[-1], value)
+
+    return {name: fitted(old.get(name), weight) for name, weight in weights.items()}
 
 
 class Backbone(nn.Module):
     """A node classifier whose output layer grows, computed on receptive fields.
 
-    `prepare` does once whatever needs no weight; `forward` takes its result at every step.
+    A subclass sets `hops` and writes `output_layer`, `constants` and `forward`. `constants` does
+    once for a `Field` whatever needs no weight, and `forward` takes its result at every step.
     """
 
-    hops: int  # aggregations between the features and the last hidden layer
-    graph_head: bool = False  # whether the output layer aggregates once more
+    hops: int  # The aggregations between the features and the last hidden layer.
+    graph_head: bool = False  # Whether the output layer aggregates once more.
+    dropout: float = 0.0
+    generator: torch.Generator | None = None  # It draws the dropped units while the model trains.
 
     def output_layer(self) -> nn.Module:
         """The module all of whose parameters have one entry a class on their last axis."""
@@ -61,11 +72,47 @@ class Backbone(nn.Module):
     def forward(self, constants: Any) -> Outputs:
         raise NotImplementedError
 
-    def prepare(
-        self, outputs: Sequence[View], probes: Sequence[View] = (), sample: Cut = whole
-    ) -> Any:
-        """The constants for the logits of `outputs` and the hidden states of `probes`."""
-        return self.constants(Field(outputs, probes, self.hops, self.graph_head, sample))
+    def first_layers(self, constants: Any) -> list[FirstLayer]:
+        """The parts of `forward` that the loop may fuse with the optimiser's step."""
+        return []
+
+    def head(self, constants: Any) -> Head | None:
+        """The rest of `forward`, if it is no more than a `Head`."""
+        return None
+
+    def field(
+        self,
+        outputs: Sequence[View],
+        probes: Sequence[View] = (),
+        cut: Cut = whole,
+        apart: int = 0,
+        trains: bool = False,
+    ) -> Field:
+        """The receptive field of the logits of `outputs` and the hidden states of `probes`."""
+        return Field(outputs, probes, self.hops, self.graph_head, cut, apart, trains)
+
+    def prepare(self, outputs: Sequence[View], probes: Sequence[View] = ()) -> Any:
+        """The constants of that field, for a pass that takes no gradient."""
+        return self.constants(self.field(outputs, probes))
+
+    @contextmanager
+    def training_with(self, draws: torch.Generator) -> Iterator[None]:
+        """Be in training mode, with dropout seeded from `draws`."""
+        if self.dropout:
+            seed = int(torch.randint(2**62, (), generator=draws))
+            self.generator = torch.Generator(next(self.parameters()).device).manual_seed(seed)
+        self.train()
+        try:
+            yield
+        finally:
+            self.eval().generator = None
+
+    def dropped(self, hidden: Tensor) -> Tensor:
+        """`hidden` after dropout, while the model trains."""
+        if not (self.dropout and self.training):
+            return hidden
+        kept = torch.empty_like(hidden).bernoulli_(1 - self.dropout, generator=self.generator)
+        return hidden * kept.div_(1 - self.dropout)
 
     def first_layer(self, view: View) -> Tensor:
         """The first layer's output before its ReLU; the hidden state where it is not exposed."""

@@ -11,7 +11,7 @@ from cgl_ext.features import SparseRows
 from cgl_ext.graph import Block, Graph
 from cgl_ext.nn.convolution import convolve, product
 from cgl_ext.ops.aggregate import gcn_aggregate
-from cgl_ext.ops.mlp import linear
+from cgl_ext.ops.linear import linear
 
 
 class Propagated(NamedTuple):

@@ -8,7 +8,7 @@ from torch import Tensor
 from cgl_ext._errors import InputError
 from cgl_ext.features import SparseRows
 from cgl_ext.ops.aggregate_edges import NormalisedEdges
-from cgl_ext.ops.mlp import linear
+from cgl_ext.ops.linear import linear
 from cgl_ext.ops.sparse_matmul import sparse_matmul
 
 # This is called as spread(x, bias, relu), and returns relu?(S x + bias) for some matrix S.

@@ -1,11 +1,12 @@
 """Weighted, masked cross-entropy whose gradient comes from the same pass as its value."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from cgl_ext import _C
+from cgl_ext.features import SparseRows
 
 _PARTIAL_SUMS = 1024
 
@@ -25,6 +26,31 @@ def cross_entropy(
     if logits.requires_grad and torch.is_grad_enabled():
         return _CrossEntropy.apply(logits, targets, weights, mask)
     return _loss(logits, targets, weights, mask, None)
+
+
+class HeadLoss(NamedTuple):
+    loss: Tensor
+    of_logits: Tensor
+    of_out: Tensor
+    of_bias: Tensor
+
+
+def head_cross_entropy(
+    out: Tensor,
+    matrix: SparseRows,
+    bias: Tensor | None,
+    targets: Tensor,
+    weights: Tensor,
+    mask: Tensor | None,
+) -> HeadLoss:
+    """The same loss for the logits `matrix @ out + bias`, with its gradients and no autograd."""
+    empty, classes = out.new_empty, out.shape[1]
+    found = HeadLoss(empty(()), empty(len(matrix), classes), empty(out.shape), empty(classes))
+    partials = empty(_PARTIAL_SUMS, dtype=torch.float64)
+    _C.head_cross_entropy(
+        matrix, matrix.transposed, out, bias, targets, weights, mask, *found, partials
+    )
+    return found
 
 
 def _loss(

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from cgl_ext import _C
+from cgl_ext._native import empty
 
 GRADIENT_LIMIT = 0.15
 LEAK = 0.2
@@ -26,6 +27,10 @@ class InnerStep(NamedTuple):
     by_gradient: Tensor | None
 
 
+def _like(weight: Tensor) -> Tensor:
+    return empty(weight.shape, dtype=weight.dtype, device=weight.device)
+
+
 def inner_step(
     weight: Tensor,
     gradient: Tensor,
@@ -40,8 +45,8 @@ def inner_step(
     The moments `mean` and `square` advance in place, and `count` is the number of this step from 1,
     a float64 scalar on the device. `by_gradient` is only found for `second_order`.
     """
-    by_gradient = torch.empty_like(weight) if second_order else None
-    out = InnerStep(torch.empty_like(weight), torch.empty_like(weight), by_gradient)
+    by_gradient = _like(weight) if second_order else None
+    out = InnerStep(_like(weight), _like(weight), by_gradient)
     settings = (GRADIENT_LIMIT, LEAK, *BETAS, EPS)
     _C.meta_inner_step(weight, gradient.contiguous(), rate, mean, square, count, *out, *settings)
     increment_version((mean, square))

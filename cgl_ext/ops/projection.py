@@ -12,24 +12,35 @@ _MOST_PARTS = 256  # into which a gradient is cut, each with its own Gram matrix
 _MOST_PARTIAL_SUMS = 1 << 21
 
 
-def project_gradients(
-    gradients: Sequence[Tensor], old: Sequence[Sequence[Tensor]], margin: float, ridge: float
-) -> None:
-    """If `gradients` opposes an old task's, add to it in place the mix of `gem_coefficients`.
-
-    `gradients` has a contiguous tensor for each weight, and so has each task in `old`.
-    """
-    size = len(old) + 1
-    by_weight = list(zip(*old, gradients, strict=True))
-    gram = gradients[0].new_zeros((size, size), dtype=torch.float64)
-    parts = max(1, min(_MOST_PARTS, _MOST_PARTIAL_SUMS // size**2))
-    partials = gram.new_empty((parts, size, size))
-    for tensors in by_weight:
+def gram_of(gradients: Sequence[Sequence[Tensor]]) -> Tensor:
+    """The float64 dot products of gradients that each have a contiguous tensor for each weight."""
+    gram = gradients[0][0].new_zeros((len(gradients),) * 2, dtype=torch.float64)
+    partials = _partials(gram)
+    for tensors in zip(*gradients, strict=True):
         _C.add_gram(tensors, gram, partials)
-    coefficients = gem_coefficients(gram[:-1, :-1], gram[-1, :-1], margin, ridge)
-    for *rows, gradient in by_weight:
-        _C.add_combination(rows, coefficients, gradient)
-    increment_version(gradients)
+    return gram
+
+
+def gram_of_runs(rows: Tensor, runs: Tensor, groups: Tensor, gram: Tensor) -> Tensor:
+    """Add to `gram`, in place, the dot products of gradients that each have only some of a weight's
+    rows. `rows[runs[i]:runs[i + 1]]` are those that stand for one row of the weight, and `groups`
+    (int32, rising within a run) says which gradient each belongs to."""
+    _C.add_gram_of_runs(rows, runs, groups, gram, _partials(gram))
+    return gram
+
+
+def add_combination(
+    total: Sequence[Tensor], gradients: Sequence[Sequence[Tensor]], coefficients: Tensor
+) -> None:
+    """Add to `total`, in place, each of the gradients times its float64 coefficient."""
+    for *rows, tensor in zip(*gradients, total, strict=True):
+        _C.add_combination(rows, coefficients, tensor)
+    increment_version(total)
+
+
+def _partials(gram: Tensor) -> Tensor:
+    parts = max(1, min(_MOST_PARTS, _MOST_PARTIAL_SUMS // gram.numel()))
+    return gram.new_empty((parts, *gram.shape))
 
 
 def gem_coefficients(gram: Tensor, products: Tensor, margin: float, ridge: float) -> Tensor:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from cgl_ext import _C
+from cgl_ext._native import empty
 from cgl_ext.features import SparseRows
-from cgl_ext.ops._lending import lent
 
 
 def sparse_matmul(rows: SparseRows, weight: Tensor) -> Tensor:
@@ -20,7 +20,7 @@ class _SparseMatmul(torch.autograd.Function):
     def forward(ctx: Any, weight: Tensor, rows: SparseRows, transposed: bool) -> Tensor:
         ctx.rows, ctx.transposed = rows, transposed
         x = rows.transposed if transposed else rows
-        out = lent(rows, (len(x), weight.shape[-1]), weight)
+        out = empty((len(x), weight.shape[-1]), dtype=weight.dtype, device=weight.device)
         _C.sparse_matmul(x.offsets, x.columns, x.values, x.width, weight.contiguous(), out)
         return out
 

@@ -10,7 +10,7 @@ from torch.nn import Module, Parameter, functional
 from cgl_ext._errors import require
 from cgl_ext.nn.convolution import product
 from cgl_ext.ops.aggregate_edges import NormalisedEdges
-from cgl_ext.ops.mlp import linear
+from cgl_ext.ops.linear import linear
 from cgl_ext.pyg.linear import Linear
 from cgl_ext.pyg.passing import Layer, Pair, Size, convolved, is_sparse, nodes_of, spread
 

@@ -1,30 +1,31 @@
 """`adam_step` in plain PyTorch."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
+
+from cgl_ext.ops.adam import AdamSettings, AdamTensors
 
 
 @torch.no_grad()
 def adam_step(
-    weight: Tensor,
-    gradient: Tensor,
-    mean: Tensor,
-    square: Tensor,
-    count: Tensor,
-    *,
-    lr: float,
-    betas: tuple[float, float] = (0.9, 0.999),
-    eps: float = 1e-8,
-    weight_decay: float = 0.0,
-    importance: Tensor | None = None,
-    anchor: Tensor | None = None,
+    weights: Sequence[AdamTensors],
+    gradients: Sequence[Tensor],
+    settings: AdamSettings,
     scale: Tensor | None = None,
 ) -> None:
     """See `cgl_ext.ops.adam.adam_step`."""
-    total = (gradient if scale is None else scale.to(gradient) * gradient) + weight_decay * weight
-    if importance is not None and anchor is not None:
-        total += 2 * importance * (weight - anchor)
-    mean.lerp_(total, 1 - betas[0])
-    square.lerp_(total**2, 1 - betas[1])
-    spread = (square / (1 - betas[1] ** count)).sqrt() + eps
-    weight -= lr * mean / (1 - betas[0] ** count) / spread
+    count, lr, weight_decay, beta1, beta2, eps = settings
+    for (weight, mean, square, importance, anchor), gradient in zip(
+        weights, gradients, strict=True
+    ):
+        total = (
+            gradient if scale is None else scale.to(gradient) * gradient
+        ) + weight_decay * weight
+        if importance is not None and anchor is not None:
+            total += 2 * importance * (weight - anchor)
+        mean.lerp_(total, 1 - beta1)
+        square.lerp_(total**2, 1 - beta2)
+        spread = (square / (1 - beta2**count)).sqrt() + eps
+        weight -= lr * mean / (1 - beta1**count) / spread

@@ -10,7 +10,7 @@ from torch import Tensor
 def project_gradients(
     gradients: Sequence[Tensor], old: Sequence[Sequence[Tensor]], margin: float, ridge: float
 ) -> None:
-    """See `cgl_ext.ops.projection.project_gradients`."""
+    """`gram_of`, `gem_coefficients` and `add_combination` in turn, on `gradients` in place."""
     rows = torch.stack([torch.cat([g.flatten() for g in task]) for task in (*old, gradients)])
     earlier, present = rows[:-1].double(), rows[-1].double()
     change = gem_coefficients(earlier @ earlier.T, earlier @ present, margin, ridge) @ earlier

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
-from cgl_ext._errors import require
 from cgl_ext._settings import check_fields
 from cgl_ext.nn.backbone import Architecture, Backbone, Weights
 from cgl_ext.strategies.examples import Examples
+from cgl_ext.strategies.replay import ReplayBuffer
 from cgl_ext.strategies.step import Step
 from cgl_ext.strategies.task import Task
 
@@ -56,11 +56,7 @@ class Strategy:
 
     def update(self, step: Step) -> Tensor:
         """Change the weights, and return the loss."""
-        loss = step.loss()
-        gradients = step.gradients(loss)
-        self.adjust_gradients(step, gradients)
-        step.descend(gradients)
-        return loss
+        return step.minimize()
 
     def take_step(self, step: Step) -> Tensor:
         """What the loop calls. Override this instead where a setting is itself named `update`."""
@@ -69,16 +65,24 @@ class Strategy:
     def after_task(self, model: Backbone, task: Task) -> None:
         """Called after the task's last step."""
 
+    def parts(self) -> list[Strategy]:
+        """The strategies that this one is made of, from the innermost to itself. The loop calls
+        the `update` of the first, and the `loss` and `adjust_gradients` of all."""
+        return [self]
+
+    @property
+    def buffer(self) -> ReplayBuffer:
+        """What the strategy keeps of old tasks' examples."""
+        return ReplayBuffer(self.state)
+
     @property
     def memory(self) -> Examples | None:
         """The examples given to `remember` so far."""
-        return Examples(*self.state["memory"]) if "memory" in self.state else None
+        return self.buffer.examples
 
     def remember(self, examples: Examples) -> None:
         """Keep examples for later tasks."""
-        if len(examples):
-            memory = self.memory
-            self.state["memory"] = (examples if memory is None else memory + examples).packed()
+        self.buffer.add(examples)
 
     def stored_bytes(self, row_bytes: int) -> int:
         """The size of the state, with a row of features for each remembered node."""
@@ -93,14 +97,6 @@ class Strategy:
         other = copy.copy(self)
         other.state = {}
         return other
-
-    def at_least(self, least: float, *names: str) -> None:
-        """Refuse any of the named settings that is below `least`."""
-        for name in names:
-            value = getattr(self, name)
-            require(
-                value is None or value >= least, f"{name} must be at least {least}, got {value}"
-            )
 
 
 def setting_names(kind: type) -> list[str]:

@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 
 import torch
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from cgl_ext._errors import require
 from cgl_ext.nn.backbone import Backbone
 from cgl_ext.strategies.base import Strategy
 from cgl_ext.strategies.step import Step
@@ -14,13 +14,8 @@ from cgl_ext.strategies.task import Task
 class LwF(Strategy):
     """Learning without Forgetting: distil the previous model's outputs on the old classes."""
 
-    weight: float = 1.0
-    temperature: float = 2.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.at_least(0, "weight")
-        require(self.temperature > 0, f"temperature must be above 0, got {self.temperature}")
+    weight: NonNegativeFloat = 1.0
+    temperature: PositiveFloat = 2.0
 
     def before_task(self, model: Backbone, task: Task) -> None:
         self.old = task.num_old_classes

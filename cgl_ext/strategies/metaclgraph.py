@@ -2,15 +2,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
 from cgl_ext.nn.backbone import Backbone, Weights, grown
 from cgl_ext.ops import meta_update
 from cgl_ext.strategies.base import Strategy
 from cgl_ext.strategies.optimizer import Adam
-from cgl_ext.strategies.samplers import SamplerName, choose
+from cgl_ext.strategies.samplers import SamplerName, store
 from cgl_ext.strategies.step import Step
-from cgl_ext.strategies.task import Batch, Task
+from cgl_ext.strategies.task import Task
 
 FIRST_RATE = 0.005
 
@@ -28,22 +29,15 @@ class MetaCLGraph(Strategy):
     weights learn to classify, so with it a task ends by adopting those of its last step.
     """
 
-    budget: int = 10
+    budget: NonNegativeInt = 10
     sampler: SamplerName = "coverage"
-    radius: float | None = None
+    radius: NonNegativeFloat | None = None
     update: Literal["adam", "paper"] = "adam"  # type: ignore[assignment]
     second_order: bool = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.at_least(0, "budget", "radius")
-
     def before_task(self, model: Backbone, task: Task) -> None:
         weights = model.weights()
-        rates = self.state.get("rates") or {
-            name: torch.full_like(w, FIRST_RATE) for name, w in weights.items()
-        }
-        self.rates = self.state["rates"] = grown(rates, weights, FIRST_RATE)
+        self.rates = self.state["rates"] = grown(self.state.get("rates", {}), weights, FIRST_RATE)
         self.last_fast: Weights = {}
         if self.update == "adam":
             state = self.state.setdefault("rate_optimizer", {})
@@ -52,13 +46,10 @@ class MetaCLGraph(Strategy):
 
         # The main batch becomes the task's share of the meta loss.
         self.task_alone = task.main.weights
-        self.replay: Batch | None = None
         if memory := self.memory:
-            self.replay = task.batch(memory, edges="own")
-            task.share_loss(memory, self.replay)
-
-    def loss(self, step: Step, task_loss: Tensor) -> Tensor:
-        return task_loss if self.replay is None else task_loss + step.cross_entropy(self.replay)
+            (replay,) = self.buffer.replay(task, edges="own")
+            task.share_loss(memory, replay)
+            task.add_loss("replay", replay)
 
     def take_step(self, step: Step) -> Tensor:
         inner = step.gradients(step.cross_entropy(None, self.task_alone), self.second_order)
@@ -99,7 +90,7 @@ class MetaCLGraph(Strategy):
         weights = model.weights()
         for name, fast in self.last_fast.items():
             weights[name].detach().copy_(fast.detach())
-        self.remember(choose(task, self.budget, self.sampler, radius=self.radius))
+        store(self.buffer, task, self.budget, self.sampler, radius=self.radius)
 
 
 def meta_gradients(

@@ -1,96 +1,65 @@
-"""All that a strategy may know about the present task."""
+"""All that a strategy may know about the present task, and what it may declare for its steps."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from cgl_ext._errors import require, unknown
-from cgl_ext.features import FeatureStore
+from cgl_ext.features import FeatureStore, SparseRows
 from cgl_ext.graph import Graph
 from cgl_ext.nn.backbone import Backbone, Weights
-from cgl_ext.nn.field import Cut, View, whole
-from cgl_ext.ops.cross_entropy import cross_entropy
+from cgl_ext.nn.field import View
+from cgl_ext.nn.plan import ForwardPlan, Probe, Targets
 from cgl_ext.strategies.examples import Examples
+from cgl_ext.strategies.objective import Objective, Penalty, Term
+
+type Edges = Literal["all", "none", "own"]
+OWN_PREFIX = "strategy."  # It tells a strategy's trainable tensors from the model's weights.
 
 
-@dataclass(eq=False)
-class Probe:
-    """Nodes whose hidden states steps may ask for."""
-
-    view: View
-
-
-@dataclass(eq=False)
-class Batch:
-    """Examples whose logits and loss steps may ask for."""
-
-    view: View
-    labels: Tensor
-    weights: Tensor  # of each example in the loss
-    mask: Tensor | None  # [examples, classes]: in the task scenario, each one's own task's classes
-
-
-class Pass:
-    """One forward pass for several batches and probes, prepared once."""
-
-    def __init__(
-        self, model: Backbone, parts: Sequence[Batch | Probe], sample: Cut = whole
-    ) -> None:
-        self.batches = [part for part in parts if isinstance(part, Batch)]
-        self.probes = [part for part in parts if isinstance(part, Probe)]
-        views = [batch.view for batch in self.batches], [probe.view for probe in self.probes]
-        self.constants = model.prepare(*views, sample)
-
-    def run(self, model: Backbone, weights: Weights | None) -> dict[Batch | Probe, Tensor]:
-        """Each batch's logits and each probe's hidden states."""
-        if weights is None:
-            logits, hidden = model(self.constants)
-        else:
-            logits, hidden = torch.func.functional_call(model, weights, (self.constants,))
-        found: dict[Batch | Probe, Tensor] = {}
-        groups: Any = (self.batches, logits), (self.probes, hidden)
-        for parts, rows in groups:
-            if len(parts) == 1:
-                found[parts[0]] = rows
-            elif parts:
-                sizes = [len(part.view.rows) for part in parts]
-                found.update(zip(parts, rows.split(sizes), strict=True))
-        return found
-
-
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Task:
-    """One batch of labels on today's graph. It holds no other label and no later node."""
+    """One batch of labels on today's graph. It holds no other label and no later node.
+
+    What a strategy declares through it is collected in `plan` and `objective`.
+    """
 
     index: int
-    examples: Examples  # the task's training nodes
+    examples: Examples  # The task's training nodes.
     scenario: str
-    task_classes: Tensor  # bool [tasks so far, classes so far]: the classes each task had
+    task_classes: Tensor  # bool [tasks so far, classes so far]: the classes that each task had.
     num_old_classes: int
     graph: Graph
-    previous_graph: Graph  # as it was when the previous task was learned
+    previous_graph: Graph  # The graph as it was when the previous task was learned.
     store: FeatureStore
-    model: Backbone
-    generator: torch.Generator  # on the CPU, seeded for this task
+    plan: ForwardPlan
+    generator: torch.Generator  # It is on the CPU, and seeded for this task.
     lr: float
     weight_decay: float
-
-    main: Batch = field(init=False)  # what the task loss is taken over
-    penalty: tuple[Weights, Weights] | None = field(init=False, default=None)
-    shared: list[Batch | Probe] = field(init=False, default_factory=list)
-    passes: dict[Batch | Probe, Pass] = field(init=False, default_factory=dict)
+    notes: list[str]  # What a run should tell its user.
+    objective: Objective = field(init=False)
 
     def __post_init__(self) -> None:
-        self.main = self.batch(self.examples)
+        object.__setattr__(self, "objective", Objective(self.targets(self.examples)))
+        self.plan.share([self.main])
+
+    @property
+    def model(self) -> Backbone:
+        return self.plan.model
+
+    @property
+    def main(self) -> Targets:
+        """The batch that the task loss is taken over."""
+        return self.objective.main
 
     def features(self, nodes: Tensor) -> Tensor:
         """The nodes' input features, dense."""
         return self.store.dense(nodes)
 
     def view(self, nodes: Tensor) -> View:
+        """The nodes on today's graph."""
         return View(self.graph, nodes, self.store)
 
     def random(self, count: int) -> Tensor:
@@ -113,71 +82,101 @@ class Task:
         self,
         examples: Examples,
         *,
-        edges: Literal["all", "none", "own"] = "all",
-        features: Tensor | None = None,
+        edges: Edges = "all",
+        features: Tensor | SparseRows | None = None,
         separate: bool = False,
-    ) -> Batch:
+    ) -> Targets:
         """Declare examples for the steps to evaluate.
 
-        They are seen on today's graph (`"all"`), alone (`"none"`, with `features` in place of
-        their own if given), or with the edges among those of one task (`"own"`). Batches share one
-        forward pass; one that gets its own backward pass is cheaper `separate`.
+        They are seen on today's graph (`"all"`), alone (`"none"`), or with the edges among those of
+        one task (`"own"`). Alone, they may have other `features` than their own: dense rows, or
+        sparse rows of coefficients, a column a node, that mix the nodes' features. Batches share
+        one forward pass; one that gets its own backward pass is cheaper `separate`.
         """
         require(len(examples) > 0, "a batch needs at least one example")
         require(features is None or edges == "none", 'features= needs edges="none"')
-        mask = self.task_classes[examples.tasks] if self.scenario == "task" else None
-        view = self._seen(examples, edges, features)
-        batch = Batch(view, examples.labels.contiguous(), self.balance(examples), mask)
-        if not separate:
-            self.shared.append(batch)
-        return batch
+        targets = self.targets(examples, self._seen(examples, edges, features))
+        self.plan.add(targets, separate)
+        return targets
 
     def probe(self, nodes: Tensor, *, previous: bool = False) -> Probe:
         """Declare distinct nodes whose hidden states the steps need, on today's graph or the
         `previous` one."""
         probe = Probe(View(self.previous_graph if previous else self.graph, nodes, self.store))
-        self.shared.append(probe)
+        self.plan.add(probe)
         return probe
 
     def train_on(self, examples: Examples) -> None:
         """Take the task loss over `examples` instead."""
-        self.shared.remove(self.main)
-        self.main = self.batch(examples)
-        self.shared.insert(0, self.shared.pop())
+        old, self.objective.main = self.main, self.targets(examples)
+        self.plan.share([self.main, *(part for part in self.plan.shared if part is not old)])
 
-    def share_loss(self, examples: Examples, batch: Batch) -> None:
-        """Reweight the main batch and `batch`, of `examples`, so that their two losses add up to
-        one class-balanced loss."""
-        weights = self.balance(self.examples + examples)
-        self.main.weights, batch.weights = weights.split([len(self.examples), len(examples)])
+    def add_loss(self, name: str, term: Term) -> None:
+        """Add a term to every step's loss: a batch's cross-entropy, or `term(step)`."""
+        require(name not in self.objective.terms, f"this task has a loss term {name!r} already")
+        self.objective.terms[name] = term
+
+    def share_loss(self, examples: Examples, *batches: Targets) -> None:
+        """Reweight the main batch and `batches`, which together hold `examples`, so that their
+        losses add up to one class-balanced loss."""
+        parts = [self.main, *batches]
+        weights = self.balance(self.examples + examples).split([len(p.labels) for p in parts])
+        for part, own in zip(parts, weights, strict=True):
+            part.weights = own
 
     def penalize(self, importance: Weights, anchor: Weights) -> None:
-        """Add `sum(importance * (w - anchor) ** 2)` to the loss, inside the optimiser's pass."""
-        self.penalty = importance, anchor
+        """Add `sum(importance * (w - anchor) ** 2)` to the loss, inside the optimiser's pass. The
+        tensors are copied, and may cover only some of the weights."""
+        weights, copies = self.model.weights(), Penalty({}, {})
+        for name in importance:
+            if name not in weights:
+                raise unknown("weight", name, weights)
+            for part, given, copy in zip(
+                Penalty._fields, (importance, anchor), copies, strict=True
+            ):
+                shape = list(weights[name].shape)
+                fits = name in given and list(given[name].shape) == shape
+                require(fits, f"penalize: {part}[{name!r}] must have its weight's shape, {shape}")
+                copy[name] = torch.empty_like(weights[name]).copy_(given[name].detach())
+        self.objective.penalize(copies)
+
+    def train(self, name: str, tensor: Tensor) -> Tensor:
+        """Have this task's steps train a tensor of the strategy's own, in place, and return it."""
+        like = self.store
+        fits = tensor.is_leaf and tensor.is_contiguous() and tensor.device == like.device
+        require(
+            fits and tensor.dtype == like.dtype and not self.plan.started,
+            f"train({name!r}) belongs in before_task, and needs a contiguous leaf tensor of "
+            f"{like.dtype} on {like.device}",
+        )
+        self.objective.tensors[OWN_PREFIX + name] = tensor.requires_grad_()
+        return tensor
 
     def logits(self) -> Tensor:
         """The logits of the main batch at the present weights, outside a step."""
-        return self.pass_of(self.main).run(self.model, None)[self.main]
+        return self.plan.pass_of(self.main).run()[self.main]
 
     def loss(self) -> Tensor:
         """The task loss at the present weights, outside a step."""
-        return batch_loss(self.main, self.logits())
+        return self.main.loss(self.logits())
 
     @torch.no_grad()
     def hidden(self, nodes: Tensor) -> Tensor:
         """The nodes' last hidden layer at the present weights, outside a step."""
         return self.model(self.model.prepare([], [self.view(nodes)])).hidden
 
-    def pass_of(self, part: Batch | Probe) -> Pass:
-        """The prepared pass that computes `part`."""
-        if part not in self.passes:
-            parts = (
-                [p for p in self.shared if p not in self.passes] if part in self.shared else [part]
-            )
-            self.passes.update(dict.fromkeys(parts, Pass(self.model, parts)))
-        return self.passes[part]
+    def note(self, text: str) -> None:
+        """Tell the user something, once."""
+        if text not in self.notes:
+            self.notes.append(text)
 
-    def _seen(self, examples: Examples, edges: str, features: Tensor | None) -> View:
+    def targets(self, examples: Examples, view: View | None = None) -> Targets:
+        """A class-balanced loss over `examples`, which is not declared to the steps."""
+        mask = self.task_classes[examples.tasks] if self.scenario == "task" else None
+        view = view or self.view(examples.nodes)
+        return Targets(view, examples.labels.contiguous(), self.balance(examples), mask)
+
+    def _seen(self, examples: Examples, edges: str, features: Tensor | SparseRows | None) -> View:
         if edges == "all":
             return self.view(examples.nodes)
         if edges == "own":
@@ -192,9 +191,6 @@ class Task:
         rows = torch.arange(len(examples), device=examples.nodes.device)
         if features is None:
             return View(graph, rows, self.store, examples.nodes)
+        if isinstance(features, SparseRows):
+            return View(graph, rows, self.store, features)
         return View(graph, rows, FeatureStore.of(features))
-
-
-def batch_loss(batch: Batch, logits: Tensor, weights: Tensor | None = None) -> Tensor:
-    weights = batch.weights if weights is None else weights
-    return cross_entropy(logits, batch.labels, weights, batch.mask)

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
 import torch
+from pydantic import NonNegativeFloat
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
@@ -17,39 +18,17 @@ class TWP(Quadratic):
     """Topology-aware weight preserving: EWC that also holds the weights on which the first layer's
     edge attention depends, and keeps the loss's gradient small to leave room for later tasks."""
 
-    lambda_l: float = 1e4
-    lambda_t: float = 1e4
-    beta: float = 0.01
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.at_least(0, "lambda_l", "lambda_t", "beta")
+    lambda_l: NonNegativeFloat = 1e4
+    lambda_t: NonNegativeFloat = 1e4
+    beta: NonNegativeFloat = 0.01
 
     def update(self, step: Step) -> Tensor:
-        if not self.beta:
-            return super().update(step)
-        task_loss = step.cross_entropy()
-        loss = step.objective(step, task_loss)
-        # The gradient of beta |g| is that of g along beta sign(g): the norm itself is not needed.
-        slopes = [g for g in step.gradients(task_loss, True).values() if g.requires_grad]
-        along = [g.detach().sign().mul_(self.beta) for g in slopes]
-        found = torch.autograd.grad(
-            [loss, *slopes],
-            list(step.weights.values()),
-            [torch.ones_like(loss), *along],
-            materialize_grads=True,
-        )
-        step.descend(dict(zip(step.weights, found, strict=True)))
-        return loss
+        return step.minimize(flatness=self.beta)
 
     def after_task(self, model: Backbone, task: Task) -> None:
-        of_loss = squared_gradients(task.loss(), model)
-        of_topology = squared_gradients(attention_norm(model, task), model)
-        importance = {
-            name: self.lambda_l * of_loss[name] + self.lambda_t * of_topology[name]
-            for name in of_loss
-        }
-        self.add_penalty(importance, model)
+        of_loss = squared_gradients(task.loss(), model, self.lambda_l)
+        of_topology = squared_gradients(attention_norm(model, task), model, self.lambda_t)
+        self.add_penalty({name: f.add_(of_topology[name]) for name, f in of_loss.items()}, model)
 
 
 def attention_norm(model: Backbone, task: Task) -> Tensor:

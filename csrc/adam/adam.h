@@ -1,18 +1,39 @@
-// One step of Adam, in place, on the gradient
+// Adam, in place, on the gradient
 //   scale * gradient + weight_decay * weight + 2 * importance * (weight - anchor).
-//
-// weight, gradient, mean, square   contiguous, of one shape, float32 or float64
-// importance, anchor               the same, or both None
-// count                            float64 []: the number of this step, from 1
-// scale                            float64 [], or None for 1
-//
 // Results too small to be normal numbers are stored as zero.
 #pragma once
 
+#include <vector>
+
+#include "common/fields.h"
 #include "common/kernel.h"
 
+namespace cgl {
+
+// Contiguous tensors of one shape, all float32 or all float64. The last two may both be None.
+struct AdamTensors {
+  Tensor weight, mean, square, importance, anchor;
+  CGL_FIELDS(weight, mean, square, importance, anchor);
+};
+
+// `count` is a float64 scalar on the device, so that a replayed CUDA graph sees it change. It is
+// the number of the step to take, from 1.
+struct AdamSettings {
+  Tensor count;
+  double lr, beta1, beta2, eps, weight_decay;
+  CGL_FIELDS(count, lr, beta1, beta2, eps, weight_decay);
+};
+
+}  // namespace cgl
+
+// Takes one step on each of several weights. `scale` is a float64 scalar, or None for 1.
 CGL_KERNEL(void, adam_step,
-           (const Context& ctx, const Tensor& weight, const Tensor& gradient, const Tensor& mean,
-            const Tensor& square, const Tensor& count, const Tensor& importance,
-            const Tensor& anchor, const Tensor& scale, double lr, double beta1, double beta2,
-            double eps, double weight_decay));
+           (const Context& ctx, const std::vector<AdamTensors>& weights,
+            const std::vector<Tensor>& gradients, const AdamSettings& settings,
+            const Tensor& scale));
+
+// Takes the steps after number `since` (a float64 scalar), up to the settings' count, on some rows
+// (int32, distinct and within the matrix) of one weight, with a gradient of zero.
+CGL_KERNEL(void, adam_idle_steps,
+           (const Context& ctx, const AdamTensors& weight, const Tensor& rows,
+            const AdamSettings& settings, const Tensor& since));

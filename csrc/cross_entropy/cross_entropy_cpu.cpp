@@ -2,10 +2,12 @@
 // column, and the softmax needs no sum across lanes. Threads take fixed parts of the rows, whose
 // losses are added in order.
 #include <numeric>
+#include <vector>
 
 #include "common/elementwise_cpu.h"
 #include "cross_entropy/arguments.h"
 #include "cross_entropy/cross_entropy.h"
+#include "sparse_matmul/sparse_matmul.h"
 
 namespace cgl::CGL_BACKEND {
 namespace {
@@ -61,6 +63,34 @@ void cross_entropy(const Context& ctx, const Tensor& logits, const Tensor& targe
         });
     *in.loss = T(std::accumulate(in.partials, in.partials + parts, 0.0));
   });
+}
+
+// The logits are computed in the place of their gradient, which then replaces them.
+void head_cross_entropy(const Context& ctx, const SparseRows& matrix, const SparseRows& transpose,
+                        const Tensor& out, const Tensor& bias, const Tensor& targets,
+                        const Tensor& weights, const Tensor& mask, const Tensor& loss,
+                        const Tensor& gradient, const Tensor& of_out, const Tensor& of_bias,
+                        const Tensor& partials) {
+  sparse_matmul(ctx, matrix.offsets, matrix.columns, matrix.values, matrix.width, out, gradient);
+  with_real(out, [&]<class T>(T) {
+    const int64_t columns = gradient.shape[1];
+    T *const begin = gradient.data<T>(), *const end = begin + gradient.numel();
+    T* const sums = shaped<T>(of_bias, "of_bias", {columns});
+    if (bias) {
+      const T* const shift = shaped<T>(bias, "bias", {columns});
+      for (T* row = begin; row < end; row += columns) {
+        for (int64_t k = 0; k < columns; ++k) row[k] += shift[k];
+      }
+    }
+    cross_entropy(ctx, gradient, targets, weights, mask, loss, gradient, partials);
+    std::vector<double> totals(columns);
+    for (const T* row = begin; row < end; row += columns) {
+      for (int64_t k = 0; k < columns; ++k) totals[k] += row[k];
+    }
+    std::copy(totals.begin(), totals.end(), sums);
+  });
+  sparse_matmul(ctx, transpose.offsets, transpose.columns, transpose.values, transpose.width,
+                gradient, of_out);
 }
 
 }  // namespace cgl::CGL_BACKEND

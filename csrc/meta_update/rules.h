@@ -10,20 +10,23 @@ namespace cgl::CGL_BACKEND {
 template <class T>
 struct InnerStepRule {
   const T *weight, *gradient, *rate;
-  Moments<T> moments;
+  T *means, *squares;
+  const double* count;
+  double beta1, beta2;
   T *fast, *by_rate, *by_gradient;
   T limit, leak, eps;
 
-  using Constants = typename Moments<T>::Constants;
-  CGL_HOST_DEVICE Constants constants() const { return moments.constants(); }
+  using Constants = Decay<T>;
+  CGL_HOST_DEVICE Constants constants() const { return Decay<T>::at(*count, beta1, beta2); }
 
   template <class At>
   CGL_HOST_DEVICE void operator()(At at, const Constants& k) const {
     using V = decltype(at.load(weight));
     const V w = at.load(weight), raw = at.load(gradient), r = at.load(rate);
     const V g = raw > limit ? V{} + limit : raw < -limit ? V{} - limit : raw;
-    const auto [mean, square] = moments.advance(at, k, g);
-    const V inverse = T(1) / square_root(square + eps), direction = mean * inverse;
+    const auto [mean, square] = k.advance(at, means, squares, g);
+    const V inverse = T(1) / square_root(square * k.unbias2 + eps);
+    const V direction = mean * k.unbias1 * inverse;
     const V slope = r > T(0) ? V{} + T(1) : V{} + leak;
     at.store(fast, w - slope * r * direction);
     at.store(by_rate, -slope * direction);
@@ -76,8 +79,11 @@ void meta_inner_step(const Context& ctx, const Tensor& weight, const Tensor& gra
         weight.data<T>(),
         shaped_like<T>(gradient, "gradient", weight),
         shaped_like<T>(rate, "rate", weight),
-        {shaped_like<T>(mean, "mean", weight), shaped_like<T>(square, "square", weight),
-         shaped<double>(count, "count", {}), beta1, beta2},
+        shaped_like<T>(mean, "mean", weight),
+        shaped_like<T>(square, "square", weight),
+        shaped<double>(count, "count", {}),
+        beta1,
+        beta2,
         shaped_like<T>(fast, "fast", weight),
         shaped_like<T>(by_rate, "by_rate", weight),
         by_gradient ? shaped_like<T>(by_gradient, "by_gradient", weight) : nullptr,

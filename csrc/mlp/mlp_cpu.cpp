@@ -19,16 +19,6 @@ Panels<T> hidden_layer(const Tensor& tensor, const char* name, int64_t rows, int
 }
 
 template <class T>
-OwnPanels<T> pack_transposed(const T* matrix, int64_t rows, int64_t columns) {
-  OwnPanels<T> packed(columns, rows);
-  std::fill_n(packed.data, packed.size(), T(0));
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; ++j) packed.element(j, i) = matrix[i * columns + j];
-  }
-  return packed;
-}
-
-template <class T>
 OwnPanels<T> pack_bias(const Tensor& bias, const char* name, int64_t width) {
   OwnPanels<T> packed(1, width);
   std::fill_n(packed.data, packed.size(), T(0));
@@ -92,7 +82,8 @@ int64_t mlp_hidden_size(const Context&, int64_t rows, int64_t width) {
 }
 
 void mlp_forward(const Context& ctx, const Tensor& x, const Tensor& w1, const Tensor& b1,
-                 const Tensor& w2, const Tensor& gate, const Tensor& hidden, const Tensor& out) {
+                 const Tensor& w2, const Tensor& gate, const Tensor& hidden, const Tensor& probes,
+                 const Tensor& out, const Tensor& probed) {
   expect_dims(w2, "w2", 2);
   CGL_CHECK(w1 || hidden, "mlp_forward needs w1 or a hidden layer");
   with_real(x, [&]<class T>(T) {
@@ -102,28 +93,33 @@ void mlp_forward(const Context& ctx, const Tensor& x, const Tensor& w1, const Te
     const T* const first_weights = w1 ? shaped<T>(w1, "w1", {in.width, h}) : nullptr;
     const auto gates = hidden_layer<const T>(gate, "gate", in.rows, h);
     const auto kept = hidden_layer<T>(hidden, "hidden", in.rows, h);
-    T* const result = shaped<T>(out, "out", {in.rows, c});
+    T* const result = c ? shaped<T>(out, "out", {in.rows, c}) : nullptr;
+    const int32_t* const places = probed ? shaped<int32_t>(probes, "probes", {in.rows}) : nullptr;
+    T* const copies = probed ? shaped<T>(probed, "probed", {probed.shape[0], h}) : nullptr;
     const OwnPanels<T> second = pack_transposed(w2.data<T>(), h, c);
     const OwnPanels<T> bias = pack_bias<T>(b1, "b1", h),
                        unkept(hidden ? 0 : threads * kBandRows, h);
 
-    for_bands(threads, in, first_weights, h,
-              [&](const Panels<T>& w, int thread, int64_t first, int64_t rows) {
-                const auto band =
-                    hidden ? kept.from_row(first) : unkept.from_row(thread * kBandRows);
-                for (int64_t p = 0; w1 && p < w.count(); ++p) {
-                  first_layer<T>({in.row(first), in.width, 1}, rows, w.at(p), bias.at(p),
-                                 gate ? gates.at(p, first) : nullptr, band.at(p),
-                                 {in.share(first + rows, rows, p, w.count())});
-                }
-                multiply_rows<T>({band.data, band.rows, h}, rows, second, result + first * c);
-              });
+    for_bands(
+        threads, in, first_weights, h,
+        [&](const Panels<T>& w, int thread, int64_t first, int64_t rows) {
+          const auto band = hidden ? kept.from_row(first) : unkept.from_row(thread * kBandRows);
+          for (int64_t p = 0; w1 && p < w.count(); ++p) {
+            first_layer<T>({in.row(first), in.width, 1}, rows, w.at(p), bias.at(p),
+                           gate ? gates.at(p, first) : nullptr, band.at(p),
+                           {in.share(first + rows, rows, p, w.count())});
+          }
+          multiply_rows<T>({band.data, band.rows, h}, rows, second, result + first * c);
+          if (copies)
+            copy_probed<T, kPanel<T>>({band.data, band.rows, h}, rows, places + first, copies);
+        });
   });
 }
 
 void mlp_backward(const Context& ctx, const Tensor& x, const Tensor& w2, const Tensor& gate,
-                  const Tensor& hidden, const Tensor& upstream, const Tensor& of_w1,
-                  const Tensor& of_b1, const Tensor& of_w2) {
+                  const Tensor& hidden, const Tensor& upstream, const Tensor& probes,
+                  const Tensor& of_probed, const Tensor& of_w1, const Tensor& of_b1,
+                  const Tensor& of_w2) {
   expect_dims(w2, "w2", 2);
   CGL_CHECK(gate && hidden, "mlp_backward needs a gate and a hidden layer");
   with_real(x, [&]<class T>(T) {
@@ -132,6 +128,10 @@ void mlp_backward(const Context& ctx, const Tensor& x, const Tensor& w2, const T
     const auto gates = hidden_layer<const T>(gate, "gate", in.rows, h);
     const auto kept = hidden_layer<const T>(hidden, "hidden", in.rows, h);
     const T* const above = shaped<T>(upstream, "upstream", {in.rows, c});
+    const int32_t* const places =
+        of_probed ? shaped<int32_t>(probes, "probes", {in.rows}) : nullptr;
+    const T* const beside =
+        of_probed ? shaped<T>(of_probed, "of_probed", {of_probed.shape[0], h}) : nullptr;
     T* const first_out = shaped<T>(of_w1, "of_w1", {d, h});
     T* const bias_out = shaped<T>(of_b1, "of_b1", {h});
     T* const second_out = shaped<T>(of_w2, "of_w2", {h, c});
@@ -144,6 +144,10 @@ void mlp_backward(const Context& ctx, const Tensor& x, const Tensor& w2, const T
       multiply_panel<T>({above + first * c, c, 1}, rows, second.at(p), c, {},
                         [=](int64_t i, int column, Vec<T> v) {
                           const int64_t place = i * kPanel<T> + column;
+                          if (beside && places[first + i] >= 0) {
+                            v += load_inside(beside + places[first + i] * h, p * kPanel<T> + column,
+                                             h);
+                          }
                           store(band + place, load(open + place) <= 0 ? Vec<T>{} : v);
                         });
       add_product<T>({&one, 0, 0}, 1, band, rows, sums, fresh);

@@ -15,29 +15,53 @@ inline constexpr int64_t kPanel = kTileVectors * kLanes<T>;
 // Rows worked on together: one panel of them stays in the first-level cache.
 inline constexpr int64_t kBandRows = 16 * kTileRows;
 
-// A [rows, width] matrix stored as [panel][row][kPanel], with zeros after its last column.
-template <class T>
+// A [rows, width] matrix stored as [panel][row][Width], with zeros after its last column.
+template <class T, int64_t Width = kPanel<T>>
 struct Panels {
   T* data;
   int64_t rows, width;
 
-  int64_t count() const { return ceil_div(width, kPanel<T>); }
-  int64_t size() const { return count() * rows * kPanel<T>; }
-  T* at(int64_t panel, int64_t row = 0) const { return data + (panel * rows + row) * kPanel<T>; }
+  int64_t count() const { return ceil_div(width, Width); }
+  int64_t size() const { return count() * rows * Width; }
+  T* at(int64_t panel, int64_t row = 0) const { return data + (panel * rows + row) * Width; }
   Panels from_row(int64_t row) const { return {data ? at(0, row) : nullptr, rows, width}; }
-  T& element(int64_t row, int64_t column) const {
-    return at(column / kPanel<T>, row)[column % kPanel<T>];
-  }
+  T& element(int64_t row, int64_t column) const { return at(column / Width, row)[column % Width]; }
 };
 
 // Panels that own their memory.
-template <class T>
-struct OwnPanels : Panels<T> {
+template <class T, int64_t Width = kPanel<T>>
+struct OwnPanels : Panels<T, Width> {
   Scratch<T> memory;
-  OwnPanels(int64_t rows, int64_t width) : Panels<T>{nullptr, rows, width}, memory(this->size()) {
+  OwnPanels(int64_t rows, int64_t width)
+      : Panels<T, Width>{nullptr, rows, width}, memory(this->size()) {
     this->data = memory.get();
   }
 };
+
+// The transpose of a row-major [rows, columns] matrix.
+template <class T, int64_t Width = kPanel<T>>
+OwnPanels<T, Width> pack_transposed(const T* matrix, int64_t rows, int64_t columns) {
+  OwnPanels<T, Width> packed(columns, rows);
+  std::fill_n(packed.data, packed.size(), T(0));
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < columns; ++j) packed.element(j, i) = matrix[i * columns + j];
+  }
+  return packed;
+}
+
+// Copies each row i of `layer` to row probes[i] of the row-major `probed`, unless that is -1.
+template <class T, int64_t Width>
+void copy_probed(Panels<const T, Width> layer, int64_t rows, const int32_t* probes, T* probed) {
+  for (int64_t i = 0; i < rows; ++i) {
+    if (probes[i] < 0) continue;
+    T* to = probed + probes[i] * layer.width;
+    int64_t p = 0;
+    for (; p < layer.width / Width; ++p, to += Width) {
+      std::memcpy(to, layer.at(p, i), Width * sizeof(T));
+    }
+    std::copy_n(layer.at(p, i), layer.width % Width, to);
+  }
+}
 
 // How many lanes of the vector at `column` lie inside a row of `width`.
 template <class T>
@@ -111,48 +135,52 @@ CGL_INLINE void fetch(Ahead& ahead, int64_t parts) {
   }
 }
 
-// Calls finish(i, column, vector) with each vector of left [rows, depth] @ panel [depth, kPanel].
-template <class T, class Finish>
+// Calls finish(i, column, vector) with each vector of left [rows, depth] @ panel [depth, Width].
+template <class T, int64_t Width = kPanel<T>, class Finish>
 void multiply_panel(Left<T> left, int64_t rows, const T* panel, int64_t depth, Ahead next,
                     Finish finish) {
+  constexpr int kVectors = std::min<int>(kTileVectors, Width / kLanes<T>);
   for_groups<kTileRows>(rows, [&]<int Rows>(int64_t first) {
     fetch(next, ceil_div(rows - first, kTileRows));
-    Vec<T> sums[Rows][kTileVectors] = {};
-    gemm_tile<T>(sums, left.data + first * left.row, left.row, left.step, panel, kPanel<T>, depth);
+    for (int column = 0; column < Width; column += kVectors * kLanes<T>) {
+      Vec<T> sums[Rows][kVectors] = {};
+      gemm_tile<T>(sums, left.data + first * left.row, left.row, left.step, panel + column, Width,
+                   depth);
 #pragma GCC unroll 8
-    for (int r = 0; r < Rows; ++r) {
+      for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 8
-      for (int v = 0; v < kTileVectors; ++v) finish(first + r, v * kLanes<T>, sums[r][v]);
+        for (int v = 0; v < kVectors; ++v) finish(first + r, column + v * kLanes<T>, sums[r][v]);
+      }
     }
   });
 }
 
-// Adds left [rows, depth] @ panel [depth, kPanel] to sums, or replaces them if they are `fresh`.
-template <class T>
+// Adds left [rows, depth] @ panel [depth, Width] to sums, or replaces them if they are `fresh`.
+template <class T, int64_t Width = kPanel<T>>
 void add_product(Left<T> left, int64_t rows, const T* panel, int64_t depth, T* sums, bool fresh,
                  Ahead next = {}) {
-  multiply_panel(left, rows, panel, depth, next, [=](int64_t i, int column, Vec<T> v) {
-    T* to = sums + i * kPanel<T> + column;
+  multiply_panel<T, Width>(left, rows, panel, depth, next, [=](int64_t i, int column, Vec<T> v) {
+    T* to = sums + i * Width + column;
     store(to, fresh ? v : v + load(to));
   });
 }
 
 // out [rows, c] = left [rows, width] @ right [c, width].T. The sums run along the width, so that no
 // lane idles however few the c columns are.
-template <class T>
-void multiply_rows(Panels<const T> left, int64_t rows, Panels<T> right, T* out) {
+template <class T, int64_t Width = kPanel<T>>
+void multiply_rows(Panels<const T, Width> left, int64_t rows, Panels<T, Width> right, T* out) {
   for_groups<kTileRows>(rows, [&]<int Rows>(int64_t row) {
     for_groups<kTileVectors>(right.rows, [&]<int Columns>(int64_t column) {
       Vec<T> sums[Rows][Columns] = {};
       for (int64_t panel = 0; panel < left.count(); ++panel) {
         const T *a = left.at(panel, row), *b = right.at(panel, column);
 #pragma GCC unroll 1
-        for (int k = 0; k < kPanel<T>; k += kLanes<T>) {
+        for (int k = 0; k < Width; k += kLanes<T>) {
 #pragma GCC unroll 8
           for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 8
             for (int c = 0; c < Columns; ++c) {
-              sums[r][c] += load(a + r * kPanel<T> + k) * load(b + c * kPanel<T> + k);
+              sums[r][c] += load(a + r * Width + k) * load(b + c * Width + k);
             }
           }
         }

@@ -64,6 +64,30 @@ __global__ void sum_gram_tiles(Group<T> above, Group<T> beside, int64_t length, 
   }
 }
 
+// A block takes every few runs, and each of its warps a pair of a run's rows. Within a run no two
+// pairs have the same groups, so the warps add to the block's matrix without meeting.
+template <class T>
+__global__ void sum_pairs_of_runs(GramOfRuns<T> in) {
+  double* const sums = in.partials + blockIdx.x * in.size * in.size;
+  for (int64_t i = threadIdx.x; i < in.size * in.size; i += kSumThreads) sums[i] = 0;
+  for (int64_t run = blockIdx.x; run < in.count; run += gridDim.x) {
+    __syncthreads();
+    const int64_t first = in.runs[run], length = in.runs[run + 1] - first;
+    for (int64_t pair = threadIdx.x / kWarp; pair < length * length; pair += kSumThreads / kWarp) {
+      const int64_t i = first + pair / length, j = first + pair % length;
+      if (j > i) continue;
+      T product = 0;
+      for (int64_t k = threadIdx.x % kWarp; k < in.width; k += kWarp) {
+        product += in.rows[i * in.width + k] * in.rows[j * in.width + k];
+      }
+      product = warp_sum(product);
+      if (threadIdx.x % kWarp > 0) continue;
+      const int64_t a = in.groups[i], b = in.groups[j];
+      sums[b * in.size + a] = sums[a * in.size + b] += product;
+    }
+  }
+}
+
 }  // namespace
 
 void add_gram(const Context& ctx, const std::vector<Tensor>& rows, const Tensor& gram,
@@ -80,6 +104,16 @@ void add_gram(const Context& ctx, const std::vector<Tensor>& rows, const Tensor&
     }
     launch(ctx, sum_partials<double>, {in.size * in.size, kSumThreads}, in.partials, parts, in.sums,
            true);
+  });
+}
+
+void add_gram_of_runs(const Context& ctx, const Tensor& rows, const Tensor& runs,
+                      const Tensor& groups, const Tensor& gram, const Tensor& partials) {
+  with_real(rows, [&]<class T>(T) {
+    const GramOfRuns<T> in(rows, runs, groups, gram, partials, std::max<int64_t>(runs.numel(), 1));
+    launch(ctx, sum_pairs_of_runs<T>, {in.parts, kSumThreads}, in);
+    launch(ctx, sum_partials<double>, {in.size * in.size, kSumThreads}, in.partials, in.parts,
+           in.sums, true);
   });
 }
 

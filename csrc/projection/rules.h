@@ -29,6 +29,29 @@ struct Gram {
         partials(shaped<double>(workspace, "partials", {most_parts, size, size})) {}
 };
 
+// The checked arguments of add_gram_of_runs.
+template <class T>
+struct GramOfRuns {
+  int64_t width, count, size, parts;
+  const T* rows;
+  const int64_t* runs;
+  const int32_t* groups;
+  double *sums, *partials;
+
+  GramOfRuns(const Tensor& rows, const Tensor& runs, const Tensor& groups, const Tensor& gram,
+             const Tensor& workspace, int64_t most_parts)
+      : width(rows.shape[1]),
+        count(runs.numel() - 1),
+        size(gram.shape[0]),
+        parts(std::clamp<int64_t>(workspace.shape[0], 1, most_parts)),
+        rows(shaped<T>(rows, "rows", {groups.numel(), width})),
+        runs(runs.data<int64_t>()),
+        groups(groups.data<int32_t>()),
+        sums(shaped<double>(gram, "gram", {size, size})),
+        partials(shaped<double>(workspace, "partials",
+                                {std::max(workspace.shape[0], parts), size, size})) {}
+};
+
 // Adds a few rows in one pass: as many streams as a CPU's prefetcher follows.
 template <class T>
 struct CombinationRule {

@@ -2,7 +2,8 @@ import pytest
 import torch
 from streams import WITH_BACKBONE, batches, trained
 
-from cgl_ext import Graph
+import cgl_ext.pyg
+from cgl_ext import Graph, Strategy
 from cgl_ext.nn import Adapter, GCNConv, GINConv, SAGEConv
 from cgl_ext.nn.field import View
 
@@ -125,3 +126,83 @@ def test_gat_learns_with_seeded_dropout_that_is_off_for_predictions(pyg):
     assert (learner.predict() == torch.cat([y for _, _, y in stream])).float().mean() > 0.9
     first, second = (trained("bare", backbone=module) for _ in range(2))
     assert torch.equal(first.scores(), second.scores())
+
+
+def plain_logits(backbone, weights, x, links):
+    """Each backbone's formula on a dense matrix of links, which has no self loops."""
+    weights, loops = list(weights), links + torch.eye(len(links), dtype=links.dtype)
+    sym = loops / (loops.sum(1, keepdim=True) * loops.sum(1)).sqrt()
+    if backbone == "sgc":
+        return sym @ sym @ x @ weights[0] + weights[1]
+    while weights:
+        w, b = weights.pop(0), weights.pop(0)
+        if backbone == "gcn":
+            out = sym @ x @ w + b
+        elif backbone == "sage":
+            out = x @ w + b + links / links.sum(1, keepdim=True).clamp(min=1) @ x @ weights.pop(0)
+        else:
+            out = (loops @ x @ w + b).relu() @ weights.pop(0) + weights.pop(0)
+        x = out.relu()
+    return out
+
+
+@pytest.mark.parametrize(("backbone", "layers"), [("sage", 2), ("gin", 2), ("sgc", 2), ("gcn", 3)])
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("batch_size", [None, 40])
+@pytest.mark.parametrize("explicit", [False, True])
+def test_weight_gradients_and_steps_match_float64(backbone, layers, sparse, batch_size, explicit):
+    ((x, edges, y),), start, seen = batches(1, sparse=sparse), [], []
+
+    class Fused(Strategy):
+        def before_task(self, model, task):
+            start.extend(w.detach().clone().requires_grad_() for w in model.parameters())
+
+    class Explicit(Fused):
+        def adjust_gradients(self, step, gradients):
+            seen.append([gradient.clone() for gradient in gradients.values()])
+
+    options = {"backbone": backbone, "layers": layers, "batch_size": batch_size, "dtype": "float64"}
+    learner = trained(Explicit() if explicit else Fused(), [(x, edges, y)], **options)
+    links = torch.zeros(40, 40, dtype=torch.float64)
+    links[tuple(learner.graph.edge_index())] = 1
+    assert links.sum(1).max() <= 10  # So the mini-batch's sample is whole.
+    optimizer = torch.optim.Adam(start, lr=0.005, weight_decay=5e-4)
+    for step in range(3):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(
+            plain_logits(backbone, start, x.double(), links), y
+        ).backward()
+        if explicit:
+            torch.testing.assert_close(seen[step], [w.grad for w in start], rtol=0, atol=1e-10)
+        optimizer.step()
+    torch.testing.assert_close(list(learner.model.parameters()), start, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("ours", [True, pytest.param(False, marks=pytest.mark.pyg)])
+def test_a_cached_layer_does_not_train_on_a_stale_graph(ours, request):
+    layers = cgl_ext.pyg if ours else request.getfixturevalue("pyg").nn
+
+    def run(cached):
+        torch.manual_seed(0)
+        layer = layers.GCNConv(12, 8, cached=cached)
+        layer(torch.ones(3, 12), torch.tensor([[0], [1]]))
+        return trained("ergnn", backbone=layer).scores()
+
+    assert torch.equal(run(True), run(False))
+
+
+class Normalised(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm = torch.nn.BatchNorm1d(12)
+
+    def forward(self, x, edge_index):
+        return self.norm(x)
+
+
+@pytest.mark.parametrize("batch_size", [1, 13])
+def test_batch_norm_survives_a_mini_batch_of_one_node(batch_size):
+    x, _, y = batches(1)[0]
+    backbone = Adapter(Normalised(), hops=0)
+    learner = trained("bare", [(x, None, y)], backbone=backbone, batch_size=batch_size, epochs=1)
+    assert learner.scores().isfinite().all()

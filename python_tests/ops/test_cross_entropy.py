@@ -8,7 +8,8 @@ from step_checks import (
     with_gradients,
 )
 
-from cgl_ext.ops.cross_entropy import cross_entropy
+from cgl_ext.features import SparseRows
+from cgl_ext.ops.cross_entropy import cross_entropy, head_cross_entropy
 from cgl_ext.reference import cross_entropy as reference
 
 masked_or_not = pytest.mark.parametrize("masked", [False, True], ids=["all", "masked"])
@@ -86,3 +87,18 @@ def test_refuses_mismatched_arguments():
         cross_entropy(logits, targets, weights, mask.T)
     with pytest.raises(ValueError, match="logits must have 2 dimensions"):
         cross_entropy(weights, targets, weights)
+
+
+@both_dtypes
+@pytest.mark.parametrize(("rows", "classes"), [(1, 1), (300, 3), (41, 70)])
+def test_the_loss_of_a_head_matches_the_reference(device, dtype, rows, classes):
+    like = {"dtype": dtype, "device": device}
+    matrix = torch.randn(rows, 50, **like) * (torch.rand(rows, 50, device=device) < 0.1)
+    out, bias, weights = (torch.rand(s, **like) for s in ((50, classes), (classes,), (rows,)))
+    targets = torch.randint(classes, (rows,), device=device)
+    mask = (torch.rand(rows, classes, device=device) < 0.7).scatter_(1, targets[:, None], True)
+    found = head_cross_entropy(out, SparseRows.of(matrix), bias, targets, weights, mask)
+    out, bias = out.double().requires_grad_(), bias.double().requires_grad_()
+    logits = matrix.double() @ out + bias
+    loss = reference.cross_entropy(logits, targets, weights.double(), mask)
+    assert_near(found, [loss, *torch.autograd.grad(loss, [logits, out, bias])])

@@ -1,4 +1,3 @@
-import weakref
 from functools import partial
 
 import pytest
@@ -12,12 +11,17 @@ from step_checks import (
     with_gradients,
 )
 
-from cgl_ext.ops._lending import _spares
-from cgl_ext.ops.mlp import linear, mlp
+from cgl_ext.ops.linear import linear
+from cgl_ext.ops.mlp import DenseInputs
+from cgl_ext.ops.perceptron import perceptron
 from cgl_ext.reference import mlp as reference
 
 # rows, inputs, hidden units, outputs
 SHAPES = [(0, 3, 40, 2), (4, 0, 40, 2), (1, 1, 1, 1), (203, 33, 256, 7), (2150, 9, 70, 41)]
+
+
+def mlp(x, w1, b1, w2):
+    return perceptron(DenseInputs(x), w1, b1, w2).out
 
 
 def sample(n, d, h, c, device, dtype=torch.float32):
@@ -97,18 +101,21 @@ def test_third_derivatives_match_the_reference(device, bias):
     assert_near(derivatives(mlp), derivatives(reference.mlp))
 
 
-def test_a_large_hidden_layer_is_reused_only_once_free_and_dies_with_its_input():
-    x, w1, b1, w2 = sample(4100, 3, 256, 2, "cpu")
-    x = x.contiguous()
-    out = mlp(x, w1.requires_grad_(), b1, w2)
-    check(x, -w1, b1, w2)  # must leave the first pass's hidden layer alone
-    assert_near(*(torch.autograd.grad(y.sum(), w1) for y in (out, reference.mlp(x, w1, b1, w2))))
-    check(x, 2 * w1, b1, w2)
-    [spares] = _spares[x].values()
-    kept = [weakref.ref(memory) for memory in spares]
-    assert len(kept) == 2
-    del x, out, spares
-    assert [memory() for memory in kept] == [None, None]
+@pytest.mark.parametrize("second", [False, True])
+def test_probed_rows_match_the_reference(device, second):
+    x, *weights = sample(203, 9, 70, 3, device)
+    rows = torch.randperm(203, device=device)[:50]
+
+    def ours(w1, b1, w2):
+        out, probed = perceptron(DenseInputs(x, rows), w1, b1, w2 if second else None)
+        return torch.cat([probed.flatten(), (out if second else w2).flatten()])
+
+    def plain(w1, b1, w2):
+        hidden = (x.double() @ w1 + b1).relu()
+        return torch.cat([hidden[rows].flatten(), (hidden @ w2 if second else w2).flatten()])
+
+    expected = with_gradients(plain, *(w.double() for w in weights))
+    assert_near(with_gradients(ours, *weights), expected)
 
 
 def test_nan_passes_the_relu(device):

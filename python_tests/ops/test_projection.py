@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, strategies as st
 from step_checks import assert_near, assert_same_bits_on_any_threads, both_dtypes
 
-from cgl_ext.ops.projection import gem_coefficients, project_gradients
+from cgl_ext.ops.projection import add_combination, gem_coefficients, gram_of, gram_of_runs
 from cgl_ext.reference import projection as reference
 
 RIDGE = 1e-3
@@ -65,6 +65,22 @@ def test_projects_when_rounding_swamps_the_ridge(device, size, ridge):
 def test_ends_on_nan(device):
     gram = torch.full((3, 3), torch.nan, device=device)
     assert gem_coefficients(gram, -torch.ones(3, device=device), 0.5, RIDGE).tolist() == [0.5] * 3
+
+
+def project_gradients(gradients, old, margin, ridge):
+    gram = gram_of([*old, gradients])
+    add_combination(gradients, old, gem_coefficients(gram[:-1, :-1], gram[-1, :-1], margin, ridge))
+
+
+@both_dtypes
+@pytest.mark.parametrize(("count", "width"), [(1, 1), (13, 37)])
+def test_the_gram_matrix_of_gradients_that_have_only_some_rows(device, dtype, count, width):
+    present = torch.rand(40, count, device=device) < torch.rand(40, 1, device=device) + 0.1
+    dense = torch.randn(40, count, width, dtype=dtype, device=device) * present[..., None]
+    runs = torch.nn.functional.pad(present.sum(1).cumsum(0), (1, 0))
+    start = torch.ones(count, count, dtype=torch.float64, device=device)
+    gram = gram_of_runs(dense[present], runs, present.nonzero()[:, 1].int(), start)
+    assert_near(gram.to(dtype), 1 + torch.einsum("raw,rbw->ab", dense.double(), dense.double()))
 
 
 def projected(project, tasks):

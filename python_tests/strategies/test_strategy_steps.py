@@ -56,6 +56,14 @@ def test_steps_follow_the_formula(case, setting, real_device):
     Comparison(name, setting, settings, device=real_device).assert_agrees()
 
 
+@pytest.mark.parametrize(
+    "setting", [s for s in SETTINGS if s.sparse and s.scenario == "class"], ids=str
+)
+@each("bare", "ewc", "lwf", "twp", "gem", "ergnn+ssrm", "tem")
+def test_steps_that_were_put_off_give_the_same_weights(name, settings, setting, device):
+    Comparison(name, setting, settings, device=device, unwatched=True).assert_agrees()
+
+
 @pytest.mark.parametrize("scenario", ["class", "task"])
 @each("ewc", "mas", "lwf", "twp", "gem", "ergnn+ssrm")
 def test_every_term_shows_in_the_comparison(name, settings, scenario):

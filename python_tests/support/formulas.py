@@ -31,7 +31,7 @@ class Graph(NamedTuple):
 class Bare:
     x: Tensor  # every node's features, in order of arrival
     max_classes: int
-    draws: Any  # the first weights, the stored nodes and the nodes that SSRM probes
+    draws: Any  # the first weights, the nodes kept after each task and those that SSRM probes
     setting: Any  # the scenario, the norm and whether edges are directed
     lr: float
 
@@ -114,11 +114,14 @@ class Bare:
         return self.train[torch.isin(self.train, nodes.cpu())]
 
     def remember(self, budget=None):
-        chosen = self.drawn(self.draws.stored)
+        """Keep what the learner kept. A class has its whole budget, from old and new nodes."""
+        candidates = torch.cat([self.memory, self.train])
+        kept = torch.isin(candidates, self.draws.kept[self.task])
         if budget is not None:
-            assert len(chosen) == self.label[self.train].bincount().clamp(max=budget).sum()
-        self.memory = torch.cat([self.memory, chosen])
-        return chosen
+            labels = self.label[candidates]
+            assert labels.bincount(kept).tolist() == labels.bincount().clamp(max=budget).tolist()
+        self.memory = candidates[kept]
+        return kept
 
     def stored_in(self, task):
         return self.memory[self.task_of[self.memory] == task]
@@ -236,7 +239,7 @@ class ERGNN(Bare):
     def loss(self, weights):
         replays = [self.memory] if self.task else []
         if self.variant == "cglb" and self.setting.scenario == "task":
-            replays = map(self.stored_in, range(self.task))
+            replays = filter(len, map(self.stored_in, range(self.task)))
         loss, b = self.task_loss(weights), len(self.memory) / (len(self.memory) + len(self.train))
         for nodes in replays:
             logits = self.logits(weights, Graph.without_edges(self.x[nodes]))
@@ -321,7 +324,8 @@ class TEM(Bare):
         return self.balanced(self.logits(weights, graph), torch.cat([self.train, self.memory]))
 
     def after_task(self):
-        self.rows = *self.rows, self.graph.inputs[self.remember(self.budget)]
+        rows = torch.cat([*self.rows, self.graph.inputs[self.train]])
+        self.rows = (rows[self.remember(self.budget)],)
 
 
 def mean_kernel(x, y):
@@ -337,9 +341,8 @@ class SSRM(Bare):
     task_weight: float = 0.1
 
     def loss(self, weights):
-        loss, old = super().loss(weights), self.draws.stored.cpu()
-        old = old[(self.task_of[old] >= 0) & (self.task_of[old] < self.task)]
-        if not len(old):
+        loss, old = super().loss(weights), self.draws.kept[self.task - 1]
+        if not self.task:
             return loss
         previous, present = (
             g.inputs @ weights[0] + weights[1] for g in (self.previous, self.graph)

@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass
 from types import SimpleNamespace
-from unittest.mock import patch
 
 import numpy as np
 import scipy.sparse as sp
 import torch
-from draws import recording_draws, stored_nodes  # noqa: F401
+from draws import recording_draws, stored_nodes
 from formulas import formula
 
 from cgl_ext import Learner
-from cgl_ext.learner import loop
 from cgl_ext.strategies import make_strategy
 
 EPOCHS, LR, WIDTH, TOLERANCE = 5, 0.02, 60, 2e-8
@@ -79,7 +77,7 @@ def learner_for(name, setting, device="cpu", seed=0, **settings):
         seed=seed,
         scenario=setting.scenario,
         directed=setting.directed,
-        norm=setting.norm,
+        **({} if name == "tem" else {"norm": setting.norm}),
         hidden=12,
         epochs=EPOCHS,
         lr=LR,
@@ -88,25 +86,28 @@ def learner_for(name, setting, device="cpu", seed=0, **settings):
 
 
 class Comparison:
-    """Our run of a stream: the weights after every step, and the scores after every task."""
+    """Our run of a stream: the weights after every step, and the scores after every task.
 
-    def __init__(self, name, setting, settings, stream=None, device="cpu"):
+    Reading the weights makes the loop catch up on the steps that it has put off. So with
+    `unwatched` they are read only after a task's last step.
+    """
+
+    def __init__(self, name, setting, settings, stream=None, device="cpu", unwatched=False):
         self.name, self.setting, self.settings = name, setting, settings
         self.stream = stream or small_stream(setting)
         self.learner = learner = learner_for(name, setting, device, **settings)
-        self.trace = []
+        self.trace, kept = [], []
 
-        def note(*_):
-            self.trace.append(flat(list(learner.model.parameters())))
+        def note(done, epochs):
+            skipped = unwatched and done < epochs
+            self.trace.append(None if skipped else flat(list(learner.model.parameters())))
 
-        with (
-            recording_draws(learner) as draws,
-            patch.object(loop, "CHECK_EVERY", 1),
-        ):
+        with recording_draws(learner) as draws:
             for a in self.stream:
                 learner.learn(a.x, a.edge_index, labels=a.train, ids="global", progress=note)
                 self.trace.append(learner.scores().cpu())
-            self.draws = draws()
+                kept.append(stored_nodes(learner).cpu())
+            self.draws = SimpleNamespace(**draws()._asdict(), kept=kept)
 
     def plain_trace(self, **changes):
         """The same from the strategy's formula, which is left in `self.plain`."""
@@ -118,13 +119,14 @@ class Comparison:
         trace = []
         for a in self.stream:
             plain.learn(a, EPOCHS, lambda: trace.append(flat(plain.weights, len(plain.classes))))
-            trace.append(plain.logits(plain.weights).detach())
-        assert plain.classes == self.learner.classes.tolist()
+            order = torch.tensor(plain.classes).argsort()
+            trace.append(plain.logits(plain.weights).detach()[:, order])
+        assert sorted(plain.classes) == self.learner.classes.tolist()
         return trace
 
     def gaps(self, **options):
         pairs = zip(self.trace, self.plain_trace(**options), strict=True)
-        return [float((ours - theirs).abs().max()) for ours, theirs in pairs]
+        return [0 if ours is None else float((ours - theirs).abs().max()) for ours, theirs in pairs]
 
     def assert_agrees(self):
         for at, gap in enumerate(self.gaps()):

@@ -120,7 +120,7 @@ class RandomFeatures(Backbone):
     def _project_field(self, view: View) -> Tensor:
         """Projects first, as propagation would fill the sparse rows in."""
         weight, field = self.projection()[1:], self._field(view)
-        raw = view.features.sparse(field.inputs[0].feature_ids())
+        raw = view.features.sparse(field.inputs[0].rows)
         common, added = self.scaler.sparse(raw)
         x = self._fold(replace(raw, values=added))
         shift = self._fold_dense(common[None]) @ weight if common.any() else None

@@ -1,0 +1,90 @@
+"""What replay strategies remember."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cgl_ext.features import SparseRows
+from cgl_ext.nn.plan import Targets
+from cgl_ext.strategies.examples import Examples
+from cgl_ext.strategies.task import Edges, Task
+
+type Rows = Tensor | SparseRows
+_SPARSE = ("offsets", "columns", "values", "width")
+
+
+class ReplayBuffer:
+    """Examples that outlast their task. It is a view of a strategy's state, so it is saved too.
+
+    Examples may come with rows to be replayed in place of their features: dense ones, or sparse
+    coefficients that mix nodes' features. Either all examples have a row, or none has.
+    """
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        self._state = state
+
+    def __len__(self) -> int:
+        return self._state["memory"].shape[1] if "memory" in self._state else 0
+
+    @property
+    def examples(self) -> Examples | None:
+        return Examples(*self._state["memory"]) if self else None
+
+    @property
+    def rows(self) -> list[Rows]:
+        """The examples' rows, in their order: the dense ones, and then the mixtures."""
+        dense, mixtures = self._state.get("rows"), self._state.get("mixtures")
+        both = dense, mixtures and SparseRows(**mixtures)
+        return [rows for rows in both if rows is not None and len(rows)]
+
+    def add(self, examples: Examples, rows: Rows | None = None) -> None:
+        """Keep more examples. Dense rows cannot follow mixtures."""
+        if not len(examples):
+            return
+        if isinstance(rows, SparseRows):
+            old = [part for part in self.rows if isinstance(part, SparseRows)]
+            self._store_mixtures(SparseRows.concatenate([*old, rows]))
+        elif rows is not None:
+            assert "mixtures" not in self._state
+            self._state["rows"] = torch.cat([self._state.get("rows", rows[:0]), rows.detach()])
+        memory = self.examples
+        self._state["memory"] = (examples if memory is None else memory + examples).packed()
+
+    def keep(self, kept: Tensor) -> None:
+        """Forget the examples at which the mask `kept` is false."""
+        parts = self.rows
+        masks = kept.split([len(rows) for rows in parts]) if parts else ()
+        for rows, mask in zip(parts, masks, strict=True):
+            if isinstance(rows, SparseRows):
+                self._store_mixtures(rows[mask.nonzero()[:, 0]])
+            else:
+                self._state["rows"] = rows[mask]
+        self._state["memory"] = self._state["memory"][:, kept]
+
+    def compete(self, examples: Examples, choose: Callable[[Examples], Examples]) -> Examples:
+        """Let `choose` pick among `examples` and the stored ones of their classes, so that a budget
+        holds for a class however often it comes. The stored ones that lose are forgotten, and the
+        winners among `examples` are returned for the caller to `add`."""
+        memory = self.examples
+        if memory is None or not (rivals := torch.isin(memory.labels, examples.labels)).any():
+            return choose(examples)
+        chosen = choose(memory[rivals] + examples)
+        self.keep(~rivals | torch.isin(memory.nodes, chosen.nodes))
+        return chosen[~torch.isin(chosen.nodes, memory.nodes)]
+
+    def replay(self, task: Task, edges: Edges = "none") -> list[Targets]:
+        """Declare the examples as batches of `task`: one, or one for each kind of row."""
+        memory, batches, start = self.examples, [], 0
+        if memory is None:
+            return []
+        for rows in self.rows:
+            batches.append(
+                task.batch(memory[start : start + len(rows)], edges=edges, features=rows)
+            )
+            start += len(rows)
+        return batches or [task.batch(memory, edges=edges)]
+
+    def _store_mixtures(self, rows: SparseRows) -> None:
+        self._state["mixtures"] = {name: getattr(rows, name) for name in _SPARSE}

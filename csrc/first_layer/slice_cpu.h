@@ -1,0 +1,190 @@
+// Everything that one thread does for one slice of the hidden units. No slice reads another's
+// results, so a whole step needs no barrier, and its intermediate strips stay in the core's cache.
+#pragma once
+
+#include "common/elementwise_cpu.h"
+
+#include "adam/moments.h"
+#include "common/workspace.h"
+#include "first_layer/arguments.h"
+#include "first_layer/tiles_cpu.h"
+#include "mlp/panels.h"
+
+namespace cgl::CGL_BACKEND {
+
+// One thread's working memory.
+template <class T>
+struct Strips {
+  Strip<T>* weights;    // A strip for each column of x holds the gradient, and then the weight.
+  Strip<T>* rows[2];    // The matrices of the chain read one of these and write the other.
+  Strip<T>*w2, *of_w2;  // These are transposed.
+
+  Strips(Workspace& memory, const LayerShape& shape, int64_t c)
+      : weights(memory.take<Strip<T>>(shape.columns)),
+        rows{memory.take<Strip<T>>(shape.tallest), memory.take<Strip<T>>(shape.tallest)},
+        w2(memory.take<Strip<T>>(c)),
+        of_w2(memory.take<Strip<T>>(c)) {}
+};
+
+template <class T>
+std::vector<Tiles<T>> tiles_of(const std::vector<LayerMatrix>& matrices) {
+  std::vector<Tiles<T>> tiles;
+  for (const LayerMatrix& matrix : matrices) tiles.emplace_back(matrix.tiles);
+  return tiles;
+}
+
+template <class T>
+class Slice {
+ public:
+  Slice(const LayerShape& shape, int64_t index, const Strips<T>& strips)
+      : shape_(shape), first_(index * kSlice<T>), strips_(strips) {}
+
+  // This slice of a hidden layer, which is stored as [slice][row]; null for None.
+  Strip<T>* of(const T* layer) const {
+    return layer ? reinterpret_cast<Strip<T>*>(const_cast<T*>(layer) + first_ * shape_.rows)
+                 : nullptr;
+  }
+
+  // Calls body(v, at) for each vector of this slice of one row of a matrix that is h wide.
+  template <class Body>
+  CGL_INLINE void for_row(int64_t row, Body body) const {
+    const int64_t start = row * shape_.h + first_, width = shape_.h - first_;
+    if (__builtin_expect(width >= kSlice<T>, 1)) {
+#pragma GCC unroll 8
+      for (int v = 0; v < kStripVectors; ++v) {
+        body(v, Elements<T, true>{start + v * kLanes<T>, kLanes<T>});
+      }
+      return;
+    }
+#pragma GCC unroll 8
+    for (int v = 0; v < kStripVectors; ++v) {
+      const int count = lanes_inside<T>(v * kLanes<T>, width);
+      if (count) body(v, Elements<T, false>{start + v * kLanes<T>, count});
+    }
+  }
+
+  // This slice of a row, with zeros past its end; all zeros for None.
+  CGL_INLINE Strip<T> read(const T* matrix, int64_t row = 0) const {
+    Strip<T> strip{};
+    if (matrix) for_row(row, [&](int v, auto at) { strip.at[v] = at.load(matrix); });
+    return strip;
+  }
+
+  CGL_INLINE void write(T* matrix, int64_t row, const Strip<T>& strip) const {
+    for_row(row, [&](int v, auto at) { at.store(matrix, strip.at[v]); });
+  }
+
+  void load_weights(const T* w1) const {
+    for (int64_t i = 0; i < shape_.columns; ++i) {
+      fetch_strip(w1 + shape_.used[std::min(i + 16, shape_.columns - 1)] * shape_.h + first_);
+      strips_.weights[i] = read(w1, shape_.used[i]);
+    }
+  }
+
+  // Computes the hidden layer from the loaded weights.
+  void forward(const std::vector<Tiles<T>>& chain, const Strip<T> bias, const Strip<T>* gate,
+               Strip<T>* hidden) const {
+    const Strip<T>* from = strips_.weights;
+    for (size_t i = 0; i + 1 < chain.size(); ++i) {
+      multiply_strip(chain[i], from, strips_.rows[i % 2]);
+      from = strips_.rows[i % 2];
+    }
+    const bool rectified = shape_.rectified;
+    const auto finish = [&](int64_t row, const Strip<T>& sum) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+      for (int v = 0; v < kStripVectors; ++v) {
+        const Vec<T> value = sum.at[v] + bias.at[v], open = gate ? gate[row].at[v] : value;
+        hidden[row].at[v] = !rectified ? value : open <= 0 ? Vec<T>{} : value;
+      }
+    };
+    multiply_strip(chain.back(), from, hidden, finish, [](int64_t) {});
+  }
+
+  // Leaves the hidden layer's gradient in the strips, writes w2's, and calls with_bias(group, the
+  // gradient of b1).
+  template <class WithBias>
+  void backward_to_hidden(const Backward<T>& in, const Strip<T>* gate, const Strip<T>* hidden,
+                          WithBias with_bias) const {
+    const int64_t units = std::min(kSlice<T>, in.h - first_), c = in.c;
+    T *const w2 = flat(strips_.w2), *const of_w2 = flat(strips_.of_w2);
+    for (int64_t unit = 0; unit < kSlice<T>; ++unit) {
+      for (int64_t k = 0; k < c; ++k) {
+        w2[k * kSlice<T> + unit] = unit < units ? in.w2[(first_ + unit) * c + k] : 0;
+      }
+    }
+    for (int64_t group = 0; group < in.groups; ++group) {
+      Strip<T> of_bias{};
+      std::fill_n(of_w2, c * kSlice<T>, T(0));
+      for (int64_t first = in.cut(group), end = in.cut(group + 1); first < end;
+           first += kBandRows) {
+        const int64_t rows = std::min(kBandRows, end - first);
+        const T* const above = in.of_out + first * c;
+        T* const band = flat(strips_.rows[0] + first);
+        add_product<T, kSlice<T>>({above, 1, c}, c, flat(hidden + first), rows, of_w2, false);
+        add_product<T, kSlice<T>>({above, c, 1}, rows, w2, c, band, true);
+        for (int64_t row = first; row < first + rows; ++row) {
+          Strip<T> strip = strips_.rows[0][row];
+          if (in.of_probed && in.probes[row] >= 0) {
+            for_row(in.probes[row], [&](int v, auto at) { strip.at[v] += at.load(in.of_probed); });
+          }
+#pragma GCC unroll 8
+          for (int v = 0; v < kStripVectors; ++v) {
+            if (in.rectified) strip.at[v] = gate[row].at[v] <= 0 ? Vec<T>{} : strip.at[v];
+            of_bias.at[v] += strip.at[v];
+          }
+          strips_.rows[0][row] = strip;
+        }
+      }
+      with_bias(group, of_bias);
+      for (int64_t unit = 0; unit < units; ++unit) {
+        for (int64_t k = 0; k < c; ++k) {
+          in.of_w2[(group * in.h + first_ + unit) * c + k] = of_w2[k * kSlice<T> + unit];
+        }
+      }
+    }
+  }
+
+  // Goes on from there, and calls finish(column of x, its row of w1, that row's gradient). Shortly
+  // before, the row is fetched from each of `arrays` that is not null.
+  template <class Finish, size_t Count>
+  CGL_INLINE void backward_to_weights(const std::vector<Tiles<T>>& transposes,
+                                      const std::array<const T*, Count> arrays,
+                                      Finish finish) const {
+    int side = 0;
+    for (size_t i = transposes.size() - 1; i > 0; --i, side ^= 1) {
+      multiply_strip(transposes[i], strips_.rows[side], strips_.rows[side ^ 1]);
+    }
+    const int32_t* const used = shape_.used;
+    const int64_t h = shape_.h, first = first_;
+    multiply_strip(
+        transposes[0], strips_.rows[side], strips_.weights,
+        [&](int64_t column, const Strip<T>& sum)
+            __attribute__((always_inline)) { finish(column, used[column], sum); },
+        [=](int64_t column) __attribute__((always_inline)) {
+          for (const T* array : arrays) {
+            if (array) fetch_strip(array + used[column] * h + first);
+          }
+        });
+  }
+
+  // Takes Adam's step on this slice of a row, and returns the new weights.
+  CGL_INLINE Strip<T> descend(const AdamArrays<T>& arrays, const AdamStep<T>& step, int64_t row,
+                              const Strip<T>& gradient) const {
+    Strip<T> moved{};
+    for_row(row, [&](int v, auto at) __attribute__((always_inline)) {
+      moved.at[v] = arrays.update(at, step, gradient.at[v]);
+    });
+    return moved;
+  }
+
+ private:
+  static T* flat(const Strip<T>* strips) {
+    return reinterpret_cast<T*>(const_cast<Strip<T>*>(strips));
+  }
+
+  const LayerShape shape_;
+  const int64_t first_;
+  const Strips<T> strips_;
+};
+
+}  // namespace cgl::CGL_BACKEND
