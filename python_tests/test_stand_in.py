@@ -72,6 +72,7 @@ def test_the_device_follows_a_tensor_and_its_gradient(machine):
     x = torch.ones(4, requires_grad=True)
     there = x.to("cuda:1", torch.float64)
     kept = there[1:], there.new_zeros(2), copy.deepcopy(there.detach()), torch.as_tensor(there)
+    kept += (there.to_sparse().indices(), there[None].to_sparse_csr().col_indices())
     assert {str(tensor.device) for tensor in kept} == {"cuda:1"}
     assert torch.zeros_like(there, device="cpu").is_cpu
     there[1:].sum().cpu().backward()

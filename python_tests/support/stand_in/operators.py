@@ -14,6 +14,10 @@ class Operators(TorchDispatchMode):
         super().__init__()
         self.machine, self.calls = machine, calls
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # Otherwise torch imports its compiler, and wraps every call.
+
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         kwargs = kwargs or {}
         if operator.namespace == "cgl_ext":

@@ -32,10 +32,18 @@ def storage_of(tensor):
     if _functorch.is_legacy_batchedtensor(tensor):  # gradcheck makes these.
         with unwatched():
             tensor = torch._remove_batch_dim(tensor, 1, 1, 0)
-    if tensor.layout != torch.strided:
-        with unwatched():
-            tensor = tensor._values() if tensor.is_sparse else tensor.detach().values()
-    return tensor.untyped_storage()
+    return _parts(tensor)[0].untyped_storage()
+
+
+def _parts(tensor):
+    """The dense tensors that hold a tensor's values and, if it is sparse, its indices."""
+    if tensor.layout == torch.strided:
+        return [tensor]
+    with unwatched():
+        if tensor.is_sparse:
+            return [tensor._values(), tensor._indices()]
+        rows = tensor.detach() if tensor.layout == torch.sparse_csr else tensor.detach().t()
+        return [rows.values(), rows.crow_indices(), rows.col_indices()]
 
 
 def device_of(tensor):
@@ -51,8 +59,8 @@ def first_gpu(tensors):
 
 def tag(value, device):
     for tensor in tensors_in(value):
-        if tensor.is_cpu:
-            storage_of(tensor).stand_in_device = device
+        for part in _parts(tensor) if tensor.is_cpu else []:
+            storage_of(part).stand_in_device = device
     return value
 
 
