@@ -1,28 +1,28 @@
 """`mmd2`, forward and backward."""
 
+from functools import cache
 from importlib.util import find_spec
 
 import pytest
 import torch
 from agreement import agree_in_norm
 from baselines.mmd import by_keops, by_product, compiled
+from workloads import workload
 
-from cgl_ext import mmd2
+from cgl_ext import Learner, mmd2
+from cgl_ext.data import cut_tasks
 
 SIZES = [
     (100, 100, 16),
-    (100, 300, 602),
+    (150, 400, 602),
     pytest.param(1024, 1024, 256, marks=pytest.mark.quick),
-    (300, 5000, 65),
-    (2000, 1500, 602),
-    (4096, 4096, 256),
-    (20_000, 20_000, 16),
-    (20_000, 20_000, 128),
+    (250, 4000, 75),
+    (2500, 1200, 400),
+    (20_000, 20_000, 32),
 ]
 
 
 def compare(versus, x, y, kernel):
-    torch.compiler.reset()
     x, y = x.requires_grad_(), y.requires_grad_()
 
     def ours():
@@ -46,14 +46,25 @@ def bench_mmd(versus, device, n, m, width, kernel):
     compare(versus, x, 1.5 * y + 0.05, kernel)
 
 
-@pytest.mark.parametrize(("n", "m"), [(20, 20), (400, 400), (20, 1000), (700, 1000)])
-def bench_mmd_on_hidden_states(versus, device, n, m):
-    """SSRM's two calls: clustered rows after a ReLU, against moved copies or new classes."""
+@cache
+def hidden_states(graph):
+    """SSRM's three samples in the last task of a real run: 10 old nodes a class before and after
+    the graph grew, and up to 1,000 new nodes."""
+    stream, learner, old = cut_tasks(workload(graph)), Learner("ergnn", epochs=10), []
+    for arrival in stream[:-1]:
+        learner.learn(arrival.x, arrival.edge_index, labels=arrival.train, ids="global")
+        nodes, labels = arrival.train
+        old += [nodes[labels == label][:10] for label in arrival.classes]
+    before, last = learner.embed(torch.cat(old)), stream[-1]
+    learner.learn(last.x, last.edge_index, ids="global")
+    return before, {
+        "after": learner.embed(torch.cat(old)),
+        "new": learner.embed(last.train.nodes[:1000]),
+    }
 
-    def clusters(count, classes):
-        centres = torch.randn(classes, 256, device=device).repeat(count // classes, 1)
-        return (centres + 0.1 * torch.randn_like(centres)).relu()
 
-    x = clusters(n, n // 10)
-    y = x * (1 + 0.1 * torch.randn_like(x)) if n == m else clusters(m, 2)
-    compare(versus, x, y, "laplacian")
+@pytest.mark.parametrize("other", ["after", "new"])
+@pytest.mark.parametrize("graph", ["cora", "coauthor_cs", "corafull"])
+def bench_mmd_on_hidden_states(versus, device, graph, other):
+    before, others = hidden_states(graph)
+    compare(versus, before.to(device, copy=True), others[other].to(device, copy=True), "laplacian")

@@ -105,10 +105,12 @@ def versus(benchmark, record, device, request):
         info = {"peak_bytes": peak, "floor": floor, "peers": {}}
         for name, peer in (peers or {}).items():
             peer = finished(peer)
-            theirs, _, peak = measured(peer, device)
+            theirs, first, peak = measured(peer, device)
             agree(answer, theirs)
             del theirs
-            times = [seconds_of(peer)]  # the first call, which may compile, is never counted
+            # A first call pays for warming up, which only a long one makes negligible.
+            slow = first > 3 and name in ("eager", "cdist")
+            times = [first if slow else seconds_of(peer)]
             while sum(times) < budget and len(times) < 1000:
                 times.append(seconds_of(peer))
             info["peers"][name] = {"seconds": statistics.median(times), "peak_bytes": peak}

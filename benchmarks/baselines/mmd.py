@@ -1,4 +1,4 @@
-"""Peers of `mmd2`. Each returns the value and both gradients."""
+"""Peers of `mmd2`, each of which returns the value and both gradients, and of `mmd_test`."""
 
 from functools import cache
 
@@ -32,7 +32,8 @@ def whole(x, y, kernel, total=kernel_sum):
 
 @cache
 def compiled(function):
-    # Blocks of rows come in several shapes.
+    # Blocks of rows come in several shapes. Whole matrices are compiled for each case's own.
+    torch.compiler.config.recompile_limit = 64
     return torch.compile(function, fullgraph=True, dynamic=function is kernel_sum)
 
 
@@ -67,3 +68,26 @@ def keops_sum(x, y, kernel):
 def by_keops(x, y, kernel):
     value = whole(x, y, kernel, keops_sum)
     return value.detach(), *torch.autograd.grad(value, (x, y))
+
+
+def permutation_test(x, y, permutations):
+    """The Gaussian kernel matrix at the median bandwidths, times all permutations' weights.
+
+    It goes a block of rows at a time, which keeps the block in cache, and gets its three terms from
+    one exponential. It returns the statistic and the p-value.
+    """
+    z, n, m = torch.cat([x, y]), len(x), len(y)
+    z -= z.mean(0)
+    distances = torch.pdist(z[torch.arange(min(n + m, 128)) * (n + m) // min(n + m, 128)])
+    z /= distances[distances > 0].median()
+    chosen = torch.rand(1 + permutations, n + m, device=z.device).topk(n, sorted=False).indices
+    chosen[0] = torch.arange(n)
+    weights = z.new_full((1 + permutations, n + m), -1 / m).scatter_(1, chosen, 1 / n)
+    halves, statistics = z.square().sum(1) / 2, 0
+    step = max(256, (1 << 28 if z.is_cuda else 1 << 21) // len(z))
+    for rows in (slice(start, start + step) for start in range(0, len(z), step)):
+        first = (z[rows] @ z.T).sub_(halves).sub_(halves[rows, None]).exp_()
+        second = first.square()
+        kernel = first.add_(second).addcmul_(second, second)
+        statistics += (weights @ kernel.T).mul_(weights[:, rows]).sum(1)
+    return float(statistics[0]), float((statistics >= statistics[0]).double().mean())

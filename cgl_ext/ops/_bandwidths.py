@@ -71,16 +71,19 @@ class Median(NamedTuple):
         pooled = torch.cat([x, y])
         count = min(len(pooled), _SAMPLED_ROWS)
         rows = pooled[torch.arange(count, device=x.device) * len(pooled) // count]
-        distances = torch.pdist(rows.double()).sort().values
-        middle = ((distances == 0).sum() + len(distances) - 1) // 2
-        median = distances.gather(0, middle[None])[0]
+        median = _median_of_non_zero(torch.pdist(rows.double()))
         if count < len(pooled):  # The sampled rows may all be equal, though others differ.
             extent = torch.linalg.vector_norm((pooled.amax(0) - pooled.amin(0)).double())
             median = median.where(median > 0, extent)
         median = median.where(median > 0, 1)
-        unit = (-median.log2().round()).clamp(*_exponents(x.dtype)).exp2().to(x.dtype)
+        most = 1000 if x.dtype == torch.float64 else 126
+        unit = (-median.log2().round()).clamp(-most, most).exp2().to(x.dtype)
         return Median(unit, (median * unit).pow(-1 if laplacian else -2).to(x.dtype))
 
 
-def _exponents(dtype: torch.dtype) -> tuple[int, int]:
-    return (-1000, 1000) if dtype == torch.float64 else (-126, 126)
+def _median_of_non_zero(values: Tensor) -> Tensor:
+    """Return the lower median of the positive values, which is not positive if there are none."""
+    if values.is_cpu:  # This is ten times as fast as sorting, but on a GPU it would wait.
+        return values.where(values > 0, math.nan).nanmedian()
+    middle = ((values == 0).sum() + len(values) - 1) // 2
+    return values.sort().values.gather(0, middle[None])[0]

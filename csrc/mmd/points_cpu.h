@@ -84,26 +84,22 @@ class Points {
 
   // Sets out[r * kTile + c] to the squared distance of points strip + r and columns.begin + c, and
   // calls on_tight(r, c) for each tight pair. Both ends of `columns` are multiples of kGroup.
+  //
+  // Where points lie in tight clusters, so many pairs are near that it is quicker to sum the whole
+  // strip from centred differences, which are exact enough for all but the tight pairs. `crowded`
+  // carries that finding from one strip of a tile to the next.
   template <class OnTight>
-  void measure(int64_t strip, Range columns, T* out, OnTight on_tight) const {
-    for (int64_t j = columns.begin; j < columns.end; j += kGroup<T>) {
-      multiply(strip, j, out + (j - columns.begin));
-    }
-    const T* column_norms = norms_ + columns.begin;
-    for (int r = 0; r < kStrip; ++r, out += kTile) {
-      const T norm = norms_[strip + r];
-      for (int64_t first = 0; first < columns.size(); first += kTile / 2) {
-        uint64_t near = 0;
-        for (int64_t c = first; c < std::min(first + kTile / 2, columns.size()); c += L) {
-          const Vec<T> norms = load(column_norms + c) + norm, squared = norms - 2 * load(out + c);
-          store(out + c, squared);
-          // A norm that overflowed fails the comparison too.
-          near |= uint64_t(lane_bits(~(squared > norms * T(kNear)))) << (c - first);
-        }
-        for (; near; near &= near - 1) {
-          const int c = first + __builtin_ctzll(near);
-          out[c] = by_difference(strip + r, columns.begin + c);
-          if (out[c] < (column_norms[c] + norm) * T(kTight)) on_tight(r, c);
+  void measure(int64_t strip, Range columns, T* out, bool& crowded, OnTight on_tight) const {
+    uint64_t close[kStrip][2];
+    if (!crowded) crowded = 3 * survey<false>(strip, columns, out, close) > kStrip * columns.size();
+    if (crowded) survey<true>(strip, columns, out, close);
+    for (int r = 0; r < kStrip; ++r) {
+      for (int half = 0; half < 2; ++half) {
+        for (uint64_t bits = close[r][half]; bits; bits &= bits - 1) {
+          const int c = half * kTile / 2 + __builtin_ctzll(bits);
+          const int64_t i = strip + r, j = columns.begin + c;
+          out[r * kTile + c] = by_difference(i, j);
+          if (out[r * kTile + c] < (norms_[i] + norms_[j]) * T(kTight)) on_tight(r, c);
         }
       }
     }
@@ -113,21 +109,67 @@ class Points {
   static constexpr int L = kLanes<T>;
   static constexpr int64_t kDepth = 128;  // Summing this many columns at a time limits rounding.
 
-  // The strip stays in the first-level cache while the groups stream past it.
-  void multiply(int64_t strip, int64_t group, T* out) const {
+  // Fills in a strip's squared distances. Returns how many are too small to trust, and gives each
+  // of those a bit in `close`, which has a word for each half of a row.
+  template <bool Differences>
+  int survey(int64_t strip, Range columns, T* out, uint64_t (&close)[kStrip][2]) const {
+    for (int64_t j = columns.begin; j < columns.end; j += kGroup<T>) {
+      sum_columns<Differences>(strip, j, out + (j - columns.begin));
+    }
+    const T* column_norms = norms_ + columns.begin;
+    int count = 0;
+    for (int r = 0; r < kStrip; ++r, out += kTile) {
+      const T norm = norms_[strip + r];
+      for (int half = 0; half < 2; ++half) {
+        const int64_t first = half * kTile / 2, end = std::min(first + kTile / 2, columns.size());
+        uint64_t trusted = 0;
+        for (int64_t c = end - L; c >= first; c -= L) {
+          const Vec<T> norms = load(column_norms + c) + norm;
+          const Vec<T> squared = Differences ? load(out + c) : norms - 2 * load(out + c);
+          store(out + c, squared);
+          // A norm that overflowed fails the comparison too.
+          trusted = trusted << L | lane_bits(squared > norms * T(Differences ? kTight : kNear));
+        }
+        close[r][half] = end > first ? trusted ^ ((1ull << (end - first)) - 1) : 0;
+        count += __builtin_popcountll(close[r][half]);
+      }
+    }
+    return count;
+  }
+
+  // Sums the products, or the squared differences, of a strip with a group. The strip stays in the
+  // first-level cache while the groups stream past it.
+  template <bool Differences>
+  void sum_columns(int64_t strip, int64_t group, T* out) const {
     const int64_t width = this->width, next_slice = slice(0, kGroup<T>) - slices_;
     const T *left = slice(strip, 0), *right = groups_.at(group, 0);
     for (int64_t first = 0; first == 0 || first < width; first += kDepth) {
       Vec<T> sums[kStrip][2] = {};
       for (int64_t k = first; k < std::min(first + kDepth, width); k += kGroup<T>) {
         const int64_t depth = std::min<int64_t>(kGroup<T>, width - k);
-        gemm_tile(sums, left, kGroup<T>, 1, right + k * kGroup<T>, kGroup<T>, depth);
+        if constexpr (Differences) {
+          add_squared_differences(sums, left, right + k * kGroup<T>, depth);
+        } else {
+          gemm_tile(sums, left, kGroup<T>, 1, right + k * kGroup<T>, kGroup<T>, depth);
+        }
         left += next_slice;
       }
 #pragma GCC unroll 24
       for (int e = 0; e < 2 * kStrip; ++e) {
         T* to = out + e / 2 * kTile + e % 2 * L;
         store(to, first ? load(to) + sums[e / 2][e % 2] : sums[e / 2][e % 2]);
+      }
+    }
+  }
+
+  static CGL_INLINE void add_squared_differences(Vec<T> (&sums)[kStrip][2], const T* left,
+                                                 const T* right, int64_t depth) {
+    for (int64_t k = 0; k < depth; ++k, right += kGroup<T>) {
+      const Vec<T> others[] = {in_register(load(right)), in_register(load(right + L))};
+#pragma GCC unroll 24
+      for (int e = 0; e < 2 * kStrip; ++e) {
+        const Vec<T> difference = others[e % 2] - left[e / 2 * kGroup<T> + k];
+        sums[e / 2][e % 2] += difference * difference;
       }
     }
   }
@@ -153,7 +195,9 @@ class Points {
 // of simd.h's exponential, which bound the speed of narrow points.
 CGL_INLINE Vec<float> power_of_two(Vec<float> x) {
   constexpr float kRound = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.
-  x = x > -127.f ? x : splat(-127.f);
+  // The bits of negative numbers rise as they fall, and an integer minimum is one instruction.
+  const Vec<uint32_t> bits = Vec<uint32_t>(x), floor = Vec<uint32_t>(splat(-127.f));
+  x = Vec<float>(bits < floor ? bits : floor);
   const Vec<float> shifted = x + kRound, rest = x - (shifted - kRound);
   Vec<float> series = splat(0.00132647269f);  // These terms have the least error on [-0.5, 0.5].
   for (float term : {0.00967151266f, 0.0555073374f, 0.240222421f, 0.693146978f, 1.f}) {

@@ -23,11 +23,13 @@ struct Tile {
     const int64_t span = round_up(round_up(columns.size(), kStrip), kGroup<T>);
     const Range wide{columns.begin, columns.begin + span};
     double total = 0;
+    bool crowded = false;
     for (int64_t r = 0; r < rows.size(); r += kStrip) {
       const int64_t strip = rows.begin + r;
       T *forth = on_rows + r * kTile, *back = on_columns + (Sides == 2) * r * kTile;
       int tight[kStrip * kTile], count = 0;
-      points.measure(strip, wide, forth, [&](int i, int j) { tight[count++] = i * kTile + j; });
+      points.measure(strip, wide, forth, crowded,
+                     [&](int i, int j) { tight[count++] = i * kTile + j; });
       total += weigh<Sides>(strip, wide, forth, back);
       if constexpr (Sides == 0) continue;
       for (int e = 0; e < count; ++e) {
@@ -57,27 +59,32 @@ struct Tile {
   // Returns a strip's share of the value, and replaces its squared distances with weighted pulls.
   template <int Sides>
   double weigh(int64_t strip, Range columns, T* on_rows, T* on_columns) const {
-    using Doubles = typename VectorOf<double, L>::type;
-    Doubles total{};
+    Vec<T> total{};
     for (int64_t j = 0; j < columns.size(); j += L) {
       const Vec<T> column_weights = load(weights + columns.begin + j);
       KernelTerms<T> terms(kernel, on_rows + j);
+      if (boosts[0] != 1) boost(strip, column_weights, terms);
       Vec<T> weighted{};
 #pragma GCC unroll 12
       for (int r = 0; r < kStrip; ++r) {
         const T row_weight = weights[strip + r];
-        if (boosts[0] != 1) {  // The sign of a point's weight tells which sample it is from.
-          const Vec<T> own = splat(boosts[row_weight < 0]);
-          const Vec<T> boost = column_weights * row_weight > 0 ? own : splat(T(1));
-          terms.values[r] *= boost, terms.pulls[r] *= boost;
-        }
         weighted += terms.values[r] * row_weight;
         if (Sides > 0) store(on_rows + r * kTile + j, terms.pulls[r] * column_weights);
         if (Sides > 1) store(on_columns + r * kTile + j, terms.pulls[r] * row_weight);
       }
-      total += __builtin_convertvector(weighted * column_weights, Doubles);
+      total += weighted * column_weights;
     }
     return sum(total);
+  }
+
+  // The sign of a point's weight tells which sample it is from.
+  CGL_INLINE void boost(int64_t strip, Vec<T> column_weights, KernelTerms<T>& terms) const {
+#pragma GCC unroll 12
+    for (int r = 0; r < kStrip; ++r) {
+      const T weight = weights[strip + r];
+      const Vec<T> factor = column_weights * weight > 0 ? splat(boosts[weight < 0]) : splat(T(1));
+      terms.values[r] *= factor, terms.pulls[r] *= factor;
+    }
   }
 
   void pull_by_difference(int64_t point, int64_t other, T pull) const {

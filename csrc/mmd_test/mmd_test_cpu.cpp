@@ -38,44 +38,52 @@ class Tables {
     }
   }
 
-  // Adds `times` the piece's share of each split's statistic to `totals`.
+  // Adds `times` the piece's share of each split's statistic to `totals`. A vector's worth of
+  // splits go together, so that a transposition can add up their lanes.
   void look_up(int64_t first_column, double times, double* totals) const {
-    using Bits = decltype(Vec<T>{} != 0);
-    Bits lane_bit;
-    for (int lane = 0; lane < L; ++lane) lane_bit[lane] = 1 << lane;
-    const int64_t words = ceil_div(rows_.size(), 32), count = splits_.count;
-    const uint32_t* of_rows = splits_.word(rows_.begin / 32);
-    const uint32_t* of_columns = splits_.word(first_column / 32);
-    const Vec<T> of_x = splat(of_x_), of_y = splat(of_y_);
-    for (int64_t s = 0; s < count; ++s) {
-      Vec<T> sums[kVectors] = {}, total{};
-      for (int64_t w = 0; w < words; ++w) {
-        const uint64_t bits = uint64_t(of_rows[w * count + s]) << 6;
-        const char* tables = reinterpret_cast<const char*>(sums_[8 * w]);
-#pragma GCC unroll 4
-        for (int v = 0; v < kVectors; ++v) {
-          const auto entry = [&](int t) {
-            const char* line = tables + t * sizeof sums_[0] + (bits >> 4 * t & 15 << 6);
-            return reinterpret_cast<const Vec<T>*>(line)[v];
-          };
-          sums[v] += (entry(0) + entry(1) + entry(2) + entry(3)) +
-                     (entry(4) + entry(5) + entry(6) + entry(7));
-        }
-      }
-      const Bits columns = Bits{} + int32_t(of_columns[s] >> first_column % 32);
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) {
-        total += sums[v] * ((columns & lane_bit << v * L) == 0 ? of_y : of_x);
-      }
-      totals[s] += times * sum(total);
+    for (int64_t first = 0; first < splits_.count; first += L) {
+      const int count = std::min<int64_t>(L, splits_.count - first);
+      Vec<T> shares[L] = {}, together{};
+      for (int s = 0; s < count; ++s) shares[s] = share(first + s, first_column);
+      transpose(shares);
+      for (const Vec<T>& lane : shares) together += lane;
+      for (int s = 0; s < count; ++s) totals[first + s] += times * together[s];
     }
   }
 
  private:
   static constexpr int L = kLanes<T>, kVectors = kPiece / L;
 
+  CGL_INLINE Vec<T> share(int64_t split, int64_t first_column) const {
+    Vec<T> sums[2][kVectors] = {}, total{};
+#pragma GCC unroll 3
+    for (int w = 0; w < kTile / 32; ++w) {
+      if (32 * w >= rows_.size()) break;
+      const uint64_t offsets = uint64_t(splits_.word(rows_.begin / 32 + w)[split]) << 6;
+#pragma GCC unroll 8
+      for (int t = 0; t < 8; ++t) {
+        const char* entry = reinterpret_cast<const char*>(sums_[8 * w + t]) + (offsets >> 4 * t & 15 << 6);
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) {
+          // Loads of the same part of two cache lines conflict, so one line's loads stay together.
+          sums[t % 2][v] = in_register(sums[t % 2][v] + reinterpret_cast<const Vec<T>*>(entry)[v]);
+        }
+      }
+    }
+    using Bits = decltype(Vec<T>{} != 0);
+    Bits lane_bit;
+    for (int lane = 0; lane < L; ++lane) lane_bit[lane] = 1 << lane;
+    const Bits columns =
+        Bits{} + int32_t(splits_.word(first_column / 32)[split] >> first_column % 32);
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      total += (sums[0][v] + sums[1][v]) * ((columns & lane_bit << v * L) == 0 ? splat(of_y_) : splat(of_x_));
+    }
+    return total;
+  }
+
   alignas(64) Vec<T> sums_[kTile / 4][16][kVectors];
-  const Splits& splits_;
+  const Splits splits_;
   const Range rows_;
   const T of_x_ = T(1) / splits_.n, of_y_ = T(-1) / splits_.m;
 };
@@ -101,9 +109,10 @@ struct Test {
     alignas(64) T values[kTile * kTile];
     for (int64_t first = rows.begin; first < points.count && !ctx.interrupted(); first += kTile) {
       const int64_t size = std::min(kTile, points.count - first), span = round_up(size, kGroup<T>);
+      bool crowded = false;
       for (int64_t i = 0; i < rows.size(); i += kStrip) {
         T* strip = values + i * kTile;
-        points.measure(rows.begin + i, {first, first + span}, strip, [](int, int) {});
+        points.measure(rows.begin + i, {first, first + span}, strip, crowded, [](int, int) {});
         for (int64_t j = 0; j < span; j += kLanes<T>) {
           const KernelTerms<T> terms(kernel, strip + j);
 #pragma GCC unroll 12

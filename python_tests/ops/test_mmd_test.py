@@ -1,7 +1,9 @@
 """mmd_test's statistics against float64, and what its p-values promise."""
 
 import math
+import runpy
 from itertools import combinations
+from pathlib import Path
 
 import pytest
 import torch
@@ -112,3 +114,9 @@ def test_rounding_breaks_no_tie(device, values):
 def test_same_bits_on_every_run_and_thread_count(real_device):
     x, y = torch.randn(300, 20, device=real_device).split([100, 200])
     assert_same_bits_on_any_threads(lambda: drawn_splits(x, y, 40))
+
+
+def test_the_example_finds_a_new_class_in_real_embeddings(data_root):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/drift.py"))
+    p_values = example["main"](str(data_root / "cora"))
+    assert p_values[0] > 0.05 and p_values[0.4] < 0.01
