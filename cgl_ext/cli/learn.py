@@ -25,7 +25,12 @@ def _flag(name: str, text: str) -> Any:
     return typer.Option(name, help=text)
 
 
-@taking(FILES)
+_DROP = _flag("--drop-new-features", "Leave out features that the first batch lacked.")
+_OF_FEATURES = {"drop_new_features": Annotated[bool | None, _DROP]}
+_OF_IDS = ("id", "source", "target", "skip_unknown_edges", "sheet", "encoding")
+
+
+@taking(_OF_FEATURES, FILES)
 def learn(
     state: State,
     nodes: Annotated[Paths, files("--nodes", "New nodes: id, label, features.")] = None,
@@ -50,9 +55,6 @@ def learn(
         bool, _flag("--directed", "Only an edge's target sees its source.")
     ] = False,
     device: Device = None,
-    drop_new_features: Annotated[
-        bool, _flag("--drop-new-features", "Leave out features that the first batch lacked.")
-    ] = False,
     **columns: Any,
 ) -> None:
     """Learn a batch of your own graph, and keep the model in a folder.
@@ -62,7 +64,7 @@ def learn(
     """
     from cgl_ext.tabular.changes import Addition
 
-    options = states.file_options(columns | {"drop_new_features": drop_new_features})
+    options = states.file_options(columns)
     typed = {"backbone": backbone, "epochs": epochs, "seed": seed, "directed": directed or None}
     sources = {"nodes": nodes, "edges": edges, "features": features, "labels": labels}
     choices, whole = states.choices(settings, **typed), states.one(graph, "--graph")
@@ -87,7 +89,7 @@ def learn(
         states.tell_size(state, learner)
 
 
-@taking(FILES)
+@taking(_OF_FEATURES, FILES)
 def update(
     state: State,
     nodes: Annotated[Paths, files("--nodes", "Known nodes: id, and the columns to change.")] = None,
@@ -113,7 +115,7 @@ def update(
     states.tell_size(state, learner)
 
 
-@taking(FILES)
+@taking({name: FILES[name] for name in _OF_IDS})
 def remove(
     state: State,
     nodes: Annotated[Paths, files("--nodes", "The ids of the nodes to forget.")] = None,

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -90,8 +91,8 @@ class ByRefitting:
         old, keys = self._keys or ([], held.removed[:0])
         if ids[: len(old)] != old:
             old, keys = [], keys[:0]
-        new = [zlib.crc32((text or "").encode()) for text in ids[len(old) :]]
-        keys = torch.cat([keys, torch.tensor(new, dtype=torch.int64, device=keys.device)])
+        new = [*map(zlib.crc32, map(str.encode, [text or "" for text in ids[len(old) :]]))]
+        keys = torch.cat([keys, torch.from_numpy(np.array(new, np.int64)).to(keys.device)])
         self._keys = ids, keys
         return keys
 

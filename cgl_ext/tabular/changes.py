@@ -13,6 +13,7 @@ from cgl_ext.data.batch import Batch, FileOptions, Sources, read_batch, read_rem
 from cgl_ext.learner import Learner
 from cgl_ext.learner.holdings import Holdings
 from cgl_ext.learner.loop import Progress
+from cgl_ext.nn.backbone import padded
 from cgl_ext.state.names import Names
 from cgl_ext.state.texts import Texts, whole_columns
 from cgl_ext.tabular.known import BUCKETS, cells_of, known_to, rows_of, values_at, with_columns
@@ -125,8 +126,10 @@ def update_files(
             torch.cat([edited, at]),
         )
     labelled = torch.tensor(update.label_nodes, device=device)
-    learner.amend(held.relabelled(labelled, given.to(device)), edited.unique())
-    return update.notes
+    earlier, given = padded(held.labels.known, learner.num_nodes, -1)[labelled], given.to(device)
+    learner.amend(held.relabelled(labelled, given), edited.unique())
+    withdrawn = int(((earlier >= 0) & (given < 0)).sum())
+    return update.notes + [f"labels withdrawn by an empty cell: {withdrawn:,}"] * (withdrawn > 0)
 
 
 def remove_files(

@@ -35,9 +35,13 @@ def export(
     values = values_at(held, whole_columns(held.texts, len(ids)), nodes)
     known = padded(held.labels.known, len(ids), -1).cpu().numpy()[nodes]
     options, own = ["--directed"] * learner.graph.directed, {}
-    for role, cells in (("id", ids[nodes]), ("label", [names.labels.get(k, "") for k in known])):
+    taken = {feature.casefold() for feature in schema.names}
+    roles = {"id": ids[nodes], "label": [names.labels.get(label, "") for label in known.tolist()]}
+    if "time" in taken:  # An empty column takes that role, so that the feature stays one.
+        roles["time"] = [""] * len(nodes)
+    for role, cells in roles.items():
         name = role
-        while name in {feature.casefold() for feature in schema.names}:
+        while name in taken:
             name += "_"
         own[name] = pd.Series(cells, dtype=object)
         options += [f"--{role}-column", name] * (name != role)

@@ -59,10 +59,12 @@ def test_an_update_changes_only_what_it_gives():
         "--labels",
         file("id,label\nu1,\nu2,d\nu4,d\n", "l.csv"),
     )
-    cgl("update", "state", "--nodes", file("id,spend\nu0,0.1\nu3,\n"))
+    extra = file("id,label,spend,height\nu0,,0.1,1\nu3,,,2\n")
+    ended = cgl("update", "state", "--nodes", extra, "--drop-new-features")
+    assert "withdrawn by an empty cell: 1" in ended.err
     final = NODES.copy()
     final.loc[[1, 2], "plan"], final.loc[[0, 3], "spend"] = ["gold", ""], [0.1, np.nan]
-    final.loc[[1, 2, 4], "label"] = ["", "d", "d"]
+    final.loc[[1, 2, 3, 4], "label"] = ["", "d", "", "d"]
     assert_same_model("state", learned(final, state="final"))
     for state in ("state", "final"):
         cgl("export", state, f"{state}-files")
@@ -132,6 +134,13 @@ def test_sparse_arrays_are_exported_too(monkeypatch, most):
     again = Learner.load("state", device="cpu")
     assert (again.predict() == learner.predict(kept)).all()
     assert again.graph.num_edges == learner.graph.num_edges
+
+
+def test_features_may_have_the_names_of_roles():
+    learner = Learner(device="cpu")
+    learner.learn(pd.DataFrame({"id": [4, 2], "Label": [3, 4.5], "time": [7, 2]}), None, [0, 1])
+    cgl("learn", "state", *cgl_ext.export(learner, "out"))
+    assert cgl_ext.names_of(Learner.load("state")).features == ("id", "Label", "time")
 
 
 def test_a_refit_changes_the_strategy_and_back():
