@@ -5,7 +5,8 @@ import re
 # What a spreadsheet would run as a formula. A signed number is harmless. Text that has apostrophes
 # before a formula gains one more, so that `unescaped` can tell it from text that was escaped here.
 _FORMULA = re.compile(r"(?![-+]?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?\Z)'*\s*[-+=@]")
-_SUSPECT = re.compile(r"\n'*\s*[-+=@]")
+# Its spaces stop at the end of a line, or a column of empty cells would take quadratic time.
+_SUSPECT = re.compile(r"\n'*[^\S\n]*[-+=@]")
 
 
 def escaped(text: str) -> str:

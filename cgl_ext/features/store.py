@@ -25,7 +25,7 @@ class FeatureStore:
     dtype: torch.dtype
     device: torch.device
     chunks: tuple[Chunk, ...] = ()
-    verify: Callable[[Tensor], None] | None = None  # checks rows mapped from disk before a read
+    verify: Callable[[Tensor], None] | None = None  # reads these nodes' rows from disk, if not yet
 
     @staticmethod
     def of(rows: Tensor) -> FeatureStore:

@@ -6,8 +6,6 @@ import torch
 
 from cgl_ext.state.folder import Manifest
 
-Parts = dict[str, list[Any]]  # the content of each file, by part
-
 
 def upgraded_manifest(manifest: Manifest) -> Manifest:
     """`manifest` with every key of the present format. `format` and `checksum` stay its own."""
