@@ -117,9 +117,9 @@ __device__ __forceinline__ T narrow(Sum<T> x) {
 }
 
 struct Launch {
-  int64_t blocks;  // gridDim.x; an empty grid launches nothing
+  int64_t blocks;  // This is gridDim.x. An empty grid launches nothing.
   int threads;
-  size_t shared_bytes = 0;  // for dynamic_shared()
+  size_t shared_bytes = 0;  // This is what dynamic_shared() returns room for.
   int64_t blocks_y = 1;
 };
 

@@ -115,9 +115,9 @@ CGL_INLINE V square_root(V v) {
 
 // e^x for x <= 0, to about an ulp; zero below the least normal number.
 CGL_INLINE Vec<float> exponential(Vec<float> x) {
-  constexpr float kRound = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+  constexpr float kRound = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.
   const Vec<float> shifted = x * 1.44269504f + kRound, n = shifted - kRound;
-  const Vec<float> r = x - n * 0.693359375f + n * 2.12194440e-4f;  // x - n ln 2, in two parts
+  const Vec<float> r = x - n * 0.693359375f + n * 2.12194440e-4f;  // This is x - n ln 2.
   Vec<float> series = splat(1.f / 5040);
   for (float term : {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f}) {
     series = series * r + term;

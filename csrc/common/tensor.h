@@ -58,15 +58,15 @@ constexpr DType dtype_of() {
   }
 }
 
-inline constexpr int kCpu = -1;  // Tensor::device; otherwise a CUDA device's index
+inline constexpr int kCpu = -1;  // Any other Tensor::device is the index of a CUDA device.
 
 struct Tensor {
   static constexpr int kMaxDims = 3;
 
   void* address = nullptr;
-  int dims = -1;  // -1: Python passed None
+  int dims = -1;  // It stays -1 if Python passed None.
   int64_t shape[kMaxDims] = {};
-  int64_t strides[kMaxDims] = {};  // in elements
+  int64_t strides[kMaxDims] = {};  // These count elements, not bytes.
   DType dtype = DType::float32;
   int device = kCpu;
 

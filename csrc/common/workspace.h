@@ -24,7 +24,7 @@ class Workspace {
   int64_t bytes() const { return used_; }
 
  private:
-  static constexpr int64_t kAlignment = 64;  // torch's own on the CPU
+  static constexpr int64_t kAlignment = 64;  // This is how torch aligns CPU tensors.
 
   uint8_t* base_ = nullptr;
   int64_t capacity_ = INT64_MAX, used_ = 0;
