@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from cgl_ext.features.sparse import SparseRows
 from cgl_ext.features.store import FeatureStore
 
-SAMPLE = 1024  # nodes from which the centres are taken
-LINEAR = 4.0  # scaled values are compressed beyond this
-SLAB = 2**22  # elements of dense rows that are measured at once
+SAMPLE = 1024  # The centres are taken from this many nodes.
+LINEAR = 4.0  # Scaled values are compressed beyond this.
+SLAB = 2**22  # This many elements of dense rows are measured at once.
 
 
 class ColumnScaler(nn.Module):
@@ -21,7 +21,7 @@ class ColumnScaler(nn.Module):
     """
 
     centre: Tensor
-    spread: Tensor  # 0 until the column varies
+    spread: Tensor  # It is 0 until the column varies.
 
     def __init__(self, features: int) -> None:
         super().__init__()

@@ -1,3 +1,5 @@
+"""The strategy that keeps running sums in place of nodes and labels."""
+
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
@@ -14,11 +16,11 @@ from cgl_ext.strategies.closed_form.ridge import LEAST_RIDGE, BalancedRidge, Sum
 from cgl_ext.strategies.examples import Examples
 from cgl_ext.strategies.task import Task
 
-SETTLED = 256  # nodes that it takes to know the columns' scales
-CALIBRATION = 512  # labels of a task that are left out in turn, to fit the temperature
-# The inverse temperatures to choose from. A saved state has a loss for each.
+SETTLED = 256  # It takes this many nodes to know the columns' scales.
+CALIBRATION = 512  # This many labels of a task are left out in turn, to fit the temperature.
+# These are the inverse temperatures to choose from. A saved state has a loss for each.
 SHARPNESS = [2 ** (step / 8) for step in range(-16, 81)]
-USUAL_SHARPNESS = 8.0  # the centre of a log-normal prior, which decides while labels are few
+USUAL_SHARPNESS = 8.0  # A log-normal prior around this decides while labels are few.
 
 
 @dataclass
@@ -34,12 +36,8 @@ class Analytic(Strategy):
     model_settings: ClassVar[tuple[str, ...]] = ()
 
     def build_model(self, shape: Architecture) -> Backbone:
-        size = 28 * self.width**2 + 4 * min(shape.features, BASE_ROWS) * self.width
-        check_fits(
-            size + 64 * shape.classes * self.width,
-            f"analytic with width={self.width}",
-            "lower width",
-        )
+        unit = 28 * self.width + 4 * min(shape.features, BASE_ROWS) + 64 * shape.classes
+        check_fits(unit * self.width, f"analytic with width={self.width}", "lower width")
         return RandomFeatures(shape, self.width, self.hops)
 
     @torch.no_grad()
@@ -53,7 +51,7 @@ class Analytic(Strategy):
             examples = examples if self.memory is None else self.memory + examples
             self.state.clear()
             model.rescale(task.store)
-        if "losses" in self.state:  # they were taken among fewer classes, so they now count less
+        if "losses" in self.state:  # They were taken among fewer classes, so they now count less.
             self.state["losses"] *= (task.num_old_classes / task.task_classes.shape[1]) ** 2
         fit = self._fit_anew if task.graph.num_nodes < SETTLED else self._fit_on_sums
         model.output.weight.copy_(fit(model, task, examples))

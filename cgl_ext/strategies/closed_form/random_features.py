@@ -42,12 +42,13 @@ class RandomFeatures(Backbone):
     def __init__(self, shape: Architecture, width: int, hops: int) -> None:
         super().__init__()
         self.width, self.hops = width, hops
-        self.near = width - width // 4  # the units that read the mean
+        self.near = width - width // 4  # This many units read the mean.
         self.scaler = ColumnScaler(shape.features)
         self.register_buffer("seed", torch.randint(2**62, ()))
         self.register_buffer("constant", torch.ones(()))
         self.register_buffer("taps", torch.tensor(TAPS))
-        self.output = Dense(width, shape.classes, False)  # last: its draws depend on the classes
+        # The output layer comes last, since how many numbers it draws depends on the classes.
+        self.output = Dense(width, shape.classes, False)
         self._drawn: tuple[object, Tensor] | None = None
 
     def output_layer(self) -> nn.Module:
@@ -83,7 +84,7 @@ class RandomFeatures(Backbone):
     def slabs(self, view: View) -> Iterator[Tensor]:
         """The hidden rows of the view's nodes, in order, a bounded number at a time."""
         offset = self.constant * self.projection()[0]
-        offset[self.near :] /= 2  # propagation shortens rows
+        offset[self.near :] /= 2  # Propagation shortens rows.
         project = self._project_sparse if view.features.is_sparse else self._project_dense
         for u in project(view, max(1, SLAB // self.width)):
             for group in u.add_(offset).tensor_split([self.near], dim=1):
@@ -161,7 +162,7 @@ class RandomFeatures(Backbone):
 
 def _propagate(x: Tensor, field: Field) -> tuple[Tensor, Tensor]:
     """The mean of X, ÂX, Â²X, ... and its last term, for the field's rows."""
-    total = x[: field.head_rows].clone()  # every layer's sources begin with those rows
+    total = x[: field.head_rows].clone()  # Every layer's sources begin with those rows.
     for block in field.blocks:
         x = gcn_aggregate(x, block)
         total += x[: field.head_rows]

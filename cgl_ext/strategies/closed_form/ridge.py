@@ -25,9 +25,9 @@ LEAST_RIDGE, MOST_RIDGE = 1e-7, 1.0  # These are relative to trace(Z'Z).
 class Sums:
     """All that a ridge regression needs of its rows Z and their one-hot labels Y."""
 
-    gram: Panels  # Z'Z
-    totals: Tensor  # Z'Y, [width, classes]
-    counts: Tensor  # [classes]
+    gram: Panels  # This is Z'Z.
+    totals: Tensor  # This is Z'Y, [width, classes].
+    counts: Tensor  # This is the number of rows of each class.
 
     @staticmethod
     def zeros(width: int, device: torch.device) -> Sums:
@@ -90,7 +90,8 @@ class NormalEquations:
         while (better := min(best, best - 1, best + 1, key=cost)) != best:
             best = better
         below, above = cost(best - 1) - cost(best), cost(best + 1) - cost(best)
-        vertex = best + (below - above) / (2 * (below + above) or 1)  # of a parabola through all 3
+        # The vertex is that of the parabola through the three costs.
+        vertex = best + (below - above) / (2 * (below + above) or 1)
         return math.sqrt(ridge(vertex) * USUAL_RIDGE / self.rows)
 
 
@@ -131,7 +132,7 @@ class BalancedRidge:
         mean, white = self._white_means.T[labels], self._factor.whiten(z.T.to(self._dtype)).T
         plane = torch.stack([white - mean, mean], dim=1)
         products = plane @ plane.mT
-        pull = 1 / (self.counts[labels] - 1)  # of one row on the others' mean
+        pull = 1 / (self.counts[labels] - 1)  # One row pulls the others' mean this much.
         change = torch.zeros_like(products)
         change[:, 0, 0] = self.share * pull**2 - pull - 1
         change[:, 0, 1] = change[:, 1, 0] = -self.share * pull

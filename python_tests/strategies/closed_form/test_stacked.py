@@ -207,6 +207,25 @@ def test_threads_disturb_neither_each_other_nor_torchs_random_state():
     assert torch.equal(torch.get_rng_state(), before) and not torch.equal(*expected)
 
 
+def test_autocast_and_the_default_dtype_have_no_say(monkeypatch):
+    monkeypatch.setattr(drift, "LARGE", 0)
+    x, edges, y = noisy_graph(500, "both")
+
+    def probabilities():
+        learner = learned(x, edges, y)
+        learner.update([0], x[:1])
+        return learner.scores().softmax(1)
+
+    expected = probabilities()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.autocast("cpu"):
+            found = probabilities()
+    finally:
+        torch.set_default_dtype(torch.float32)
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-3)
+
+
 def test_too_many_classes_are_refused():
     with pytest.raises(InputError, match="20,000 classes"):
         learned(torch.randn(20_000, 2), None, torch.arange(20_000))

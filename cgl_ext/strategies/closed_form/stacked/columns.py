@@ -105,7 +105,7 @@ class NarrowColumns:
     def encode(self, table: Table, nodes: Tensor) -> Tensor:
         """The float32 rows of `nodes`."""
         count = len(self.columns)
-        out = torch.empty(len(nodes), count + len(self.gaps), device=nodes.device)
+        out = nodes.new_empty(len(nodes), count + len(self.gaps), dtype=torch.float32)
         slabs = table.slabs(nodes, self.columns)
         for part, rows in zip(slabs, out.split([*map(len, slabs)]), strict=True):
             values = table.dense(part, self.columns)

@@ -29,7 +29,7 @@ class Combiner:
         experts: Sequence[Tensor], labels: Tensor, usual_weights: Sequence[float], counts: Tensor
     ) -> Combiner:
         """Fit to held-out scores, given the prior's centre and the number of labels by class."""
-        rarity = (counts.sum() / counts).log()
+        rarity = (counts.sum() / counts).log().float()
         experts = [*experts, rarity.expand_as(experts[0])]
         mix = _regress(experts, labels, [*usual_weights, 0], -rarity)
         bend = _regress(_curves(_weighed(experts, mix)), labels, [1, 0, 0, 0], 0 * rarity)
@@ -63,7 +63,7 @@ def _regress(
     size, classes, _ = inputs.shape
     truth = (labels == torch.arange(classes, device=labels.device)[:, None]).float()
     # A class that is never the answer here would only learn to stay silent, so it sits out.
-    absent = -1e4 * (truth.sum(1) == 0)
+    absent = -1e4 * (truth.sum(1) == 0).float()
     usual = torch.cat([usual_biases.new_tensor(usual_weights), usual_biases]).double()
     is_weight = torch.arange(len(usual), device=usual.device) < size
     precision = torch.where(is_weight, WEIGHT_DEVIATION, BIAS_DEVIATION).double() ** -2

@@ -49,6 +49,7 @@ def reached_by(present: Present, change: Change) -> Tensor:
     graph, labels, old = present.graph, present.labels, len(change.before.labels)
     degree = graph.degree()
     changed = (degree - padded(change.before.graph.degree(), len(labels), 0)) / (degree + 1)
+    changed = changed.float()
     changed.masked_fill_(padded(change.before.labels, len(labels), -1) != labels, 1)
     changed.index_fill_(0, change.edited, 1)[old:] = 1
     # Far from any other label, a faint trace of a new one decides. So the two are compared.

@@ -29,7 +29,8 @@ class Scales:
         deviation = (rows - mean).square_().mean(0).sqrt_().clamp_(min=LEAST_DEVIATION)
         blank = Scales(mean, deviation, rows.new_empty(len(mean), 2 * CLIP * CELLS + 1))
         cells = blank._cells(blank.standard(rows)).flatten()
-        shares = cells.bincount(minlength=blank.ranks.numel()).view_as(blank.ranks) / len(rows)
+        shares = cells.bincount(minlength=blank.ranks.numel()).view_as(blank.ranks).to(rows)
+        shares /= len(rows)
         return replace(blank, ranks=(shares.cumsum(1) - shares / 2 - 0.5) * 12**0.5)
 
     def standard(self, rows: Tensor) -> Tensor:

@@ -57,7 +57,7 @@ class Folds:
         step = max(COLUMNS // self.classes, 1)
         for start in range(0, len(places), step):
             group = places[start : start + step]
-            shown = torch.ones(len(self.nodes), len(group), 1, device=self.nodes.device)
+            shown = self.nodes.new_ones(len(self.nodes), len(group), 1, dtype=torch.float32)
             for column, place in enumerate(group):
                 shown[place, column] = 0
             yield group, shown

@@ -48,7 +48,8 @@ class NarrowExperts:
         width = min(max(len(nodes) // LABELS_A_UNIT // 128 * 128, FEWEST_UNITS), MOST_UNITS)
         trust = torch.ones_like(scales.mean)
         trust[: 2 * folds.classes + DEGREES] = len(nodes) / (len(nodes) + HALF_TRUST)
-        count, units = min(half, MOST_PILOT_ROWS), []
+        units: list[RandomUnits] = []
+        count = min(half, MOST_PILOT_ROWS)
         for part in (slice(len(nodes) - count, None), slice(count)):
             ranked = scales.ranked(scales.standard(self._rows(nodes[part])))
             plain = RandomUnits(trust.square(), width, seed % 2**62 + len(units))

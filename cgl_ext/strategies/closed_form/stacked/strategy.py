@@ -1,6 +1,9 @@
 """When `stacked` fits anew, and what it keeps."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +26,19 @@ ROWS = 2**12  # This many nodes' scores are combined at once.
 MOST_CLASSES = 2000  # Each class adds columns to the regressions, whose solves are cubic in them.
 
 
+def _plainly[**P, R](method: Callable[P, R]) -> Callable[P, R]:
+    """Run `method` in float32 and without gradients, whatever mode its caller is in."""
+
+    @wraps(method)
+    def plain(*arguments: P.args, **keywords: P.kwargs) -> R:
+        with torch.inference_mode(False), torch.no_grad(), ExitStack() as stack:
+            for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+                stack.enter_context(torch.autocast(device, enabled=False))
+            return method(*arguments, **keywords)
+
+    return plain
+
+
 @dataclass
 class Stacked(Refitting):
     """Ridge regressions on features and on neighbours' labels, and label propagation, weighed by
@@ -33,7 +49,7 @@ class Stacked(Refitting):
     says how much more may change before the weights are fitted again.
     """
 
-    @torch.no_grad()
+    @_plainly
     def fit(self, present: Present, change: Change | None = None) -> None:
         if change is not None and "slack" in self.state:
             slack = self.state["slack"] - drift_of(present, change)
@@ -50,14 +66,13 @@ class Stacked(Refitting):
     def scores(self, nodes: Tensor) -> Tensor:
         return self.state["logits"].index_select(0, nodes)
 
-    @torch.no_grad()
+    @_plainly
     def embed(self, present: Present, nodes: Tensor) -> Tensor:
         model = self.state["model"]
         scores = _experts_of(model, present, nodes).scores()
         return torch.cat([part[:, model["places"]] for part in scores], dim=1)
 
-    @torch.inference_mode(False)
-    @torch.no_grad()
+    @_plainly
     def held_out(self, present: Present) -> Tensor:
         fit = _fit_experts(present, hold_all=True)
         logits = [

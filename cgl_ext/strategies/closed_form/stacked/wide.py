@@ -40,7 +40,7 @@ class WideExperts:
     def __init__(self, graph: Graph, x: SparseRows, columns: Tensor, seed: int) -> None:
         self._graph, self._x = graph, x
         bits = scrambled(columns, seed)[:, None] >> torch.arange(SKETCH, device=columns.device)
-        sketch = sparse_matmul(x, ((bits & 1) * 2 - 1) / SKETCH**0.5)
+        sketch = sparse_matmul(x, ((bits & 1).float() * 2 - 1) / SKETCH**0.5)
         lengths = [spread(sketch, graph).norm(dim=1, keepdim=True) for spread in SPREADS[1:]]
         self._scales = [torch.ones_like(lengths[0]), *(1 / n.clamp_(min=1e-3) for n in lengths)]
 
