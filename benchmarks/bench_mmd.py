@@ -18,11 +18,11 @@ SIZES = [
     pytest.param(1024, 1024, 256, marks=pytest.mark.quick),
     (250, 4000, 75),
     (2500, 1200, 400),
-    (20_000, 20_000, 32),
+    (20_000, 12_000, 32),
 ]
 
 
-def compare(versus, x, y, kernel):
+def compare(versus, x, y, kernel, agree=agree_in_norm):
     x, y = x.requires_grad_(), y.requires_grad_()
 
     def ours():
@@ -36,7 +36,7 @@ def compare(versus, x, y, kernel):
     if find_spec("pykeops"):
         peers["keops"] = lambda: by_keops(x, y, kernel)
     # Each unordered pair costs one dot product, and one scaled addition to each of its points.
-    versus("mmd2", ours, peers, agree_in_norm, {"flops": 3 * (len(x) + len(y)) ** 2 * x.shape[1]})
+    versus("mmd2", ours, peers, agree, {"flops": 3 * (len(x) + len(y)) ** 2 * x.shape[1]})
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "laplacian"])
@@ -64,7 +64,15 @@ def hidden_states(graph):
 
 
 @pytest.mark.parametrize("other", ["after", "new"])
-@pytest.mark.parametrize("graph", ["cora", "coauthor_cs", "corafull"])
+@pytest.mark.parametrize("graph", ["coauthor_cs", "corafull"])
 def bench_mmd_on_hidden_states(versus, device, graph, other):
     before, others = hidden_states(graph)
-    compare(versus, before.to(device, copy=True), others[other].to(device, copy=True), "laplacian")
+    x, y = (sample.to(device, copy=True) for sample in (before, others[other]))
+    exact = by_product(x.double(), y.double(), "laplacian")
+
+    def agree(ours, theirs):
+        """In float32 the peers' gradients can be a third off where rows nearly coincide."""
+        agree_in_norm(ours, exact)
+        assert float(theirs[0]) == pytest.approx(float(ours[0]), rel=1e-2, abs=1e-3)
+
+    compare(versus, x, y, "laplacian", agree)

@@ -14,20 +14,16 @@ def kernel_sum(x, y, kernel):
     return sum(torch.exp(-alpha * exponent).sum() for alpha in ALPHAS)
 
 
-def kernel_matrix(x, y):
-    """The Laplacian kernel of every pair. `cdist`'s product form has a fused backward pass."""
-    distances = torch.cdist(x, y, compute_mode="use_mm_for_euclid_dist")
-    first, *others = ((-alpha * distances).exp_() for alpha in ALPHAS)
-    return sum(others, first)
-
-
-def terms(x, y):
-    n, m = len(x), len(y)
-    return (x, x, 1 / n**2), (y, y, 1 / m**2), (x, y, -2 / (n * m))
+def within_sum(x, kernel, total=kernel_sum):
+    """Both sides of the pairs within a sample have the same gradient, so only one is computed."""
+    value = total(x, x.detach(), kernel)
+    return 2 * value - value.detach()
 
 
 def whole(x, y, kernel, total=kernel_sum):
-    return sum(weight * total(a, b, kernel) for a, b, weight in terms(x, y))
+    n, m = len(x), len(y)
+    within = within_sum(x, kernel, total) / n**2 + within_sum(y, kernel, total) / m**2
+    return within - 2 * total(x, y, kernel) / (n * m)
 
 
 @cache
@@ -46,13 +42,14 @@ def by_product(x, y, kernel, prepare=lambda function: function):
         value = prepare(whole)(x, y, kernel)
         return value.detach(), *torch.autograd.grad(value, (x, y))
     value, x.grad, y.grad = 0, torch.zeros_like(x), torch.zeros_like(y)
-    for a, b, weight in terms(x, y):
+    n, m = len(x), len(y)
+    for a, b, weight in (x, x.detach(), 1 / n**2), (y, y.detach(), 1 / m**2), (x, y, -2 / (n * m)):
         blocks = -(-len(a) * len(b) // most)
         for rows, grad in zip(a.chunk(blocks), a.grad.chunk(blocks), strict=True):
             rows = rows.detach().requires_grad_()
             rows.grad = grad
             part = weight * prepare(kernel_sum)(rows, b, kernel)
-            part.backward()
+            (part if b is y else 2 * part).backward()
             value += part.detach()
     return value, x.grad, y.grad
 

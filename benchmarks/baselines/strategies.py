@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from baselines.coverage import coverage_counts
 from baselines.fields import Field, Part, Sparse, applied, cheapest_factors, compact
-from baselines.mmd import kernel_matrix
+from baselines.mmd import kernel_sum, within_sum
 from baselines.trainer import TRAIN, Trainer, within_groups
 
 FIRST_RATE = 0.005  # MetaCLGraph's rate for each weight
@@ -226,10 +226,11 @@ class SSRM(ERGNN):
         loss = self.cross_entropy(self.main.logits(self.weights, self.classes, hidden), self.wanted)
         sizes = [len(self.memory), *(size for _, size in self.terms)]
         before, *others = hidden.index_select(0, self.probed).split(sizes)
-        within = kernel_matrix(before, before).mean()  # both discrepancies have this term
-        for (weight, _), z in zip(self.terms, others, strict=True):
-            discrepancy = within + kernel_matrix(z, z).mean() - 2 * kernel_matrix(before, z).mean()
-            loss = loss + weight * discrepancy
+        k = len(before)
+        within = within_sum(before, "laplacian") / k**2  # both discrepancies have this term
+        for (weight, m), z in zip(self.terms, others, strict=True):
+            own, cross = within_sum(z, "laplacian"), kernel_sum(before, z, "laplacian")
+            loss = loss + weight * (within + own / m**2 - cross * (2 / (k * m)))
         return loss
 
 
