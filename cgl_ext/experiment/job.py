@@ -91,7 +91,7 @@ class _Run:
         edges = learner.graph.num_edges // (1 if learner.graph.directed else 2)
         record["stream"] = {"nodes": learner.num_nodes, "edges": edges}
         record["stream"]["classes"] = len(learner.classes)
-        record["stored_bytes"] = learner.stored_bytes
+        record["stored_bytes"], record["replay_bytes"] = learner.stored_bytes, learner.replay_bytes
         record["notes"] += [f"{trial.dataset.name}: {note}" for note in self._stream.notes]
         record["notes"] += [f"{trial.strategy}: {note}" for note in learner.notes]
         return complete_run(record)

@@ -67,7 +67,7 @@ def test_a_mistake_gets_one_message_and_exit_code_2(capsys, arguments, message):
 
 
 def test_run_on_your_own_tables(capsys, tmp_path):
-    rows = (f"n{node},{'ab'[node % 2]},{node % 2},some text" for node in range(20))
+    rows = (f"n{node},{'ab'[node % 2]},{node % 2 + node / 99},some text" for node in range(20))
     (tmp_path / "nodes.csv").write_text("\n".join(["id,topic,x,title", *rows]))
     (tmp_path / "edges.csv").write_text("source,target\nn0,n2\n")
     options = ["--data", tmp_path, "--label-column", "topic", "--ignore", "title"]
@@ -76,7 +76,7 @@ def test_run_on_your_own_tables(capsys, tmp_path):
 
 
 def test_a_protocol_a_backbone_and_a_callback_of_your_own(capsys, tmp_path):
-    settings = ["class_order=7,0,3", "first_task_classes=3", "accuracy=f1"]
+    settings = ["class_order=7,0,3", "first_task_classes=3", "accuracy=f1", "patience=1"]
     options = [f"--set={pair}" for pair in [*settings, "backbone=experiment_helpers:Mixer"]]
     options += ["--callback", "experiment_helpers:print_tasks", "--out", tmp_path]
     code, shown, _ = command(capsys, "run", "--strategy", "bare", "--epochs", "2", *options)

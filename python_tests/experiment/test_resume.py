@@ -63,19 +63,19 @@ def test_a_released_folder_resumes_under_the_defaults_that_it_began_with(release
             assert len(new["runs"][1]["matrix"]) == len(old["runs"][0]["matrix"])
             assert new["settings"].items() >= old["settings"].items()
     kept = [note for note in result["notes"] if "keep the defaults" in note]
-    assert "(join_leftover=false" in kept[-1]
+    assert "(task_weight=0.1)" in kept[0] and "(join_leftover=false, task_weight=0.1)" in kept[1]
 
 
 def test_a_released_folder_finishes_an_interrupted_run(released):
     key = next(iter(json.loads((RELEASED / "progress/plan.json").read_text())))
     record = released["out"] / f"progress/{key}.json"
     record.rename(record.with_suffix(".safetensors"))
-    assert "fwt" in cgl.run(**released)["results"][0]
+    assert "replay_bytes" in cgl.run(**released)["results"][0]
     assert record.exists() and not record.with_suffix(".safetensors").exists()
 
 
 @pytest.mark.parametrize(
-    "change", [{"task_weight": 0}, {"join_leftover": True}, {"class_order": [1]}]
+    "change", [{"task_weight": 0}, {"join_leftover": True}, {"dropout": 0.5}, {"class_order": [1]}]
 )
 def test_released_runs_do_not_pass_for_runs_with_newer_settings(released, change):
     with pytest.raises(ValueError, match=f"{next(iter(change))} is .* there"):

@@ -54,6 +54,7 @@ def test_a_run_measures_what_a_learner_predicts(scenario, edges, accuracy):
         for name, part in (("matrix", "test"), ("val_matrix", "val")):
             assert run[name][i] == pytest.approx([by_hand(task, part) for task in stream[: i + 1]])
     assert run["stored_bytes"] == learner.stored_bytes > 0
+    assert run["replay_bytes"] == learner.replay_bytes
     assert run["fwt"] == pytest.approx(sum(run["forward"]) / (len(stream) - 1))
     assert ("FWT" in str(result)) == (not new_classes)
     edges = sum(arrival.edge_index.shape[1] for arrival in stream)
@@ -91,12 +92,24 @@ def test_callbacks_hear_of_each_epoch_and_task():
     result = cgl.sweep(
         DATA, "bare", grid={"lr": [0.1, 0.2]}, seeds=1, callbacks=[events.append], **TINY
     )
-    one_task = [("epoch", 3), ("task", 3)]
+    one_task = [("epoch", 1), ("epoch", 2), ("epoch", 3), ("task", 3)]
     assert [(event.kind, event.epoch) for event in events] == one_task * 6
-    assert [event.task for event in events[1::2]] == [0, 1, 2] * 2
-    (last,) = (e for e in events[5::6] if e.values == result["results"][0]["chosen"])
+    assert [event.task for event in events[3::4]] == [0, 1, 2] * 2
+    (last,) = (e for e in events[11::12] if e.values == result["results"][0]["chosen"])
     assert last.matrix == result["results"][0]["runs"][0]["matrix"]
     assert last.learner.num_tasks == 3
+
+
+def test_patience_reads_the_present_tasks_validation_nodes():
+    settings = {**TINY, "epochs": 60, "lr": 0.1, "dropout": 0.2, "patience": 1}
+    events = []
+    cgl.run(DATA, "bare", callbacks=[events.append], **settings)
+    learner = cgl.Learner("bare", **settings)
+    for arrival in cut_tasks(DATA):
+        batch = arrival.x, arrival.edge_index
+        learner.learn(*batch, labels=arrival.train, validation=arrival.val, ids="global")
+    assert torch.equal(events[-1].learner.scores(), learner.scores())
+    assert min(event.epoch for event in events if event.kind == "task") < 60
 
 
 def test_a_backbone_is_built_anew_from_each_seed():

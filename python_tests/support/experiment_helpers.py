@@ -71,7 +71,7 @@ def started_tasks(log):
 
 def measured(result):
     """Everything in a result that must not depend on where or in how many goes it was made."""
-    names = ("seed", "matrix", "val_matrix", "shift", "forward", "class_accuracy", "stored_bytes")
+    names = ("seed", "matrix", "val_matrix", "shift", "forward", "class_accuracy", "replay_bytes")
     return [[run[name] for name in names] for entry in result["results"] for run in entry["runs"]]
 
 
