@@ -1,9 +1,11 @@
-"""Time `read_batch` on files of a million rows beside `pandas.read_csv`, which only parses them."""
+"""Time `read_batch` on files of a million rows beside pandas.
+
+`pandas.read_csv` only parses a file. The second peer goes on to what `read_batch` also does: it
+finds the edges' ends among the nodes, or checks the ids for repeats and reads labels and dates.
+"""
 
 import argparse
-import statistics
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from benchmarks.measure import seconds_of
 from cgl_ext.data.batch import Known, read_batch
 
 
@@ -65,12 +68,21 @@ def read(path, ids):
     return read_batch(edges=path, known=Known.of(ids))
 
 
+def in_pandas(path, spelling, ids):
+    frame = pd.read_csv(path, **spelling)
+    if ids is not None:
+        return pd.Index(ids.to_pandas()).get_indexer(pd.concat([frame["source"], frame["target"]]))
+    dates = pd.to_datetime(frame["joined"], format="ISO8601") if "joined" in frame else None
+    return frame["id"].is_unique, frame["label"].factorize(), dates
+
+
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.reading", description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    print("| file | pandas | ours | ratio |\n| --- | ---: | ---: | ---: |")
+    print("| file | ours | `read_csv` | ratio | pandas, same work | ratio |")
+    print("| --- |" + " ---: |" * 5)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
         for name, (columns, ids) in tables(options.rows).items():
@@ -80,16 +92,16 @@ def main():
             )
             pyarrow.csv.write_csv(pa.table(columns), path, style)
             known = None if ids is None else ids.cast(pa.large_string())
-            calls = partial(pd.read_csv, path, **spelling), partial(read, path, known)
-            check(calls[1](), calls[0](), ids)
-            seconds = [[], []]
-            for _ in range(options.rounds):
-                for call, times in zip(calls, seconds, strict=True):
-                    start = time.perf_counter()
-                    call()
-                    times.append(time.perf_counter() - start)
-            theirs, ours = map(statistics.median, seconds)
-            print(f"| {name} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.1f} |")
+            calls = [
+                partial(read, path, known),
+                partial(pd.read_csv, path, **spelling),
+                partial(in_pandas, path, spelling, ids),
+            ]
+            check(calls[0](), calls[1](), ids)
+            rounds = [[*map(seconds_of, calls)] for _ in range(options.rounds)]
+            ours, *peers = np.median(rounds, axis=0)
+            ratios = "".join(f" {peer:.2f} s | {ours / peer:.1f} |" for peer in peers)
+            print(f"| {name} | {ours:.2f} s |{ratios}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from cgl_ext._errors import InputError, require
 from cgl_ext.data.annotations import natural_order
-from cgl_ext.data.batch.cells import as_text, flags, refuse_cells
+from cgl_ext.data.batch.cells import as_text, refuse_cells
 from cgl_ext.data.batch.dates import to_dates
 from cgl_ext.data.batch.known import Context, Known
 from cgl_ext.data.batch.numbers import decimal_mark, look_like_numbers, to_numbers
@@ -18,7 +18,7 @@ from cgl_ext.data.batch.schema import Schema
 from cgl_ext.data.batch.sheet import Sheet
 from cgl_ext.data.batch.values import Numbers, Values
 from cgl_ext.data.dataset import Dataset
-from cgl_ext.data.errors import reading
+from cgl_ext.data.errors import FileError, reading
 from cgl_ext.data.options import FileOptions
 
 _ENDING = (
@@ -63,10 +63,13 @@ def read_folder(folder: Path, options: FileOptions | None) -> Dataset:
         annotations["time"] = _times(table.sheet, table.time, context.options)
     notes = batch.notes
     if (column := _annotation(links, context.options.time or "time", context)) is not None:
-        annotations["edge_time"] = _times(links, column, context.options)
         rest = links.others(context.options.ignore)
         notes = [note for note in notes if note not in links.unused(rest)]
         notes += links.unused([other for other in rest if other != column])
+        try:
+            annotations["edge_time"] = _times(links, column, context.options)
+        except FileError as error:  # Most runs have no use for them, and must not be refused.
+            notes.append(f"the edges' times are not used: {error}")
     with reading(folder):
         return Dataset.of(
             folder.resolve().name,
@@ -109,10 +112,7 @@ def _times(sheet: Sheet, column: int, options: FileOptions) -> np.ndarray:
         else:
             dates = to_dates(cells, options.date_order)
             times, gaps = dates.astype(np.int64), np.isnat(dates)
-        advice = f'fill it in, or leave the column out with --ignore "{name}"'
-        refuse_cells(
-            cells, gaps | flags(cells.is_null()), f"holds {{}}, which is no time; {advice}"
-        )
+        refuse_cells(cells, gaps, "holds {}, which is no time")
     return times
 
 

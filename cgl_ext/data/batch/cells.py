@@ -110,6 +110,15 @@ def holds(cells: Cells, characters: str) -> bool:
     return any((used == ord(character)).any() for character in characters)
 
 
+def translated(text: Cells, old: str, new: str) -> Cells:
+    """The cells with one ASCII character in place of another. This is much faster than a search."""
+    valid, offsets, _ = text.buffers()
+    data = text_bytes(text)[1]
+    changed = data + (data == ord(old)).view(np.uint8) * np.uint8((ord(new) - ord(old)) % 256)
+    buffers = [valid, offsets, pa.py_buffer(changed)]
+    return pa.Array.from_buffers(TEXT, len(text), buffers, text.null_count, text.offset)
+
+
 def cast_or_none(cells: Cells, kind: pa.DataType) -> pa.Array | None:
     """The cells as numbers of type `kind`, if every one of them is written plainly."""
     try:
@@ -151,7 +160,8 @@ def distinct(cells: Cells) -> tuple[np.ndarray, Cells]:
 
 def spread(cells: Cells, most: int) -> Cells:
     """At most `most` of the filled cells, from all over the column."""
-    filled = cells.drop_null()
-    if len(filled) <= most:
-        return filled
-    return filled.take(np.sort(np.random.default_rng(0).choice(len(filled), most, replace=False)))
+    if len(cells) - cells.null_count <= most:
+        return cells.drop_null()
+    filled = cells if cells.null_count < len(cells) / 2 else cells.drop_null()
+    rows = np.random.default_rng(0).choice(len(filled), most, replace=False)
+    return filled.take(np.sort(rows)).drop_null()

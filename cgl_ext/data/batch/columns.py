@@ -1,7 +1,7 @@
 """Feature columns: fixing the schema from a first batch, and reading tables by that schema."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -43,15 +43,17 @@ def read_change(part: Part, nodes: np.ndarray, context: Context) -> Change | Non
     return Change(nodes, np.array(slots, int), Values(values.numbers[:, slots], values.texts))
 
 
-def places_among(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
-    """Each name's position among `known` or -1, in another case or spacing if that is clear."""
+def places_among(
+    names: Sequence[str], known: Sequence[str], key: Callable[[str], str] = header_key
+) -> np.ndarray:
+    """Each name's position among `known` or -1. Another spelling counts if its `key` is clear."""
     free = {name: at for at, name in enumerate(known)}
     places = [free.pop(name, -1) for name in names]
     if -1 in places:
-        counts = Counter(map(header_key, free))
-        clear = {header_key(name): at for name, at in free.items() if counts[header_key(name)] == 1}
+        counts = Counter(map(key, free))
+        clear = {key(name): at for name, at in free.items() if counts[key(name)] == 1}
         places = [
-            clear.pop(header_key(name), -1) if at < 0 else at
+            clear.pop(key(name), -1) if at < 0 else at
             for name, at in zip(names, places, strict=True)
         ]
     return np.array(places, np.int64)
@@ -78,9 +80,6 @@ def _names(part: Part) -> list[str]:
 
 def _first_schema(parts: Sequence[Part], context: Context) -> Schema:
     names, sheet, options = _names(parts[0]), parts[0][0], context.options
-    for name in options.categories:
-        if sheet.find([name]) is None:
-            raise FileError(f"{sheet.name}: there is no column {quoted(name)} for --category")
     cells: list[list[Cells]] = [[] for _ in names]
     for part in parts:
         for column, at in zip(part[1], places_among(_names(part), names), strict=True):

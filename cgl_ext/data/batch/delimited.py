@@ -6,9 +6,10 @@ from itertools import islice
 from statistics import mode
 
 import numpy as np
+import pyarrow as pa
 
 from cgl_ext._spreadsheet import unescaped
-from cgl_ext.data.batch.cells import as_text, flags, holds, matching
+from cgl_ext.data.batch.cells import TEXT, as_text, flags, holds, matching
 from cgl_ext.data.batch.header import (
     COMMENT_SIGNS,
     HEADER_WITHIN_LINES,
@@ -24,6 +25,7 @@ from cgl_ext.data.batch.sources import Content
 from cgl_ext.data.errors import FileError
 
 _SEPARATORS = ",\t;|"
+_CLOSING_FENCE = re.compile(rb"\n```\s*\Z")  # of a table that was copied from Markdown
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
@@ -38,16 +40,17 @@ class _Head:
 
 
 def read_delimited(content: Content, layout: Layout, context: Context) -> Sheet:
-    """Read all cells as text. Without a start that fits `layout`, the first row is the header."""
+    """Read all cells as text."""
     data = content.utf8(context.options.encoding, context.notes)
+    if fence := _CLOSING_FENCE.search(data, max(0, len(data) - 20)):
+        data = data[: fence.start() + 1]
     head = _find_head(_first_lines(data), layout)
-    start = head.start or Start(next((at for at, row in enumerate(head.rows) if any(row)), 0), True)
+    if head.start is None:
+        return _without_rows(content.name, head.rows, layout)
+    start, names = head.start, [*layout.roles]
     first = start.row + start.has_header
-    names = [*layout.roles]
     if start.has_header:
         names = [unescaped(" ".join(cell.split())) for cell in head.rows[start.row]]
-    if head.start is None:
-        return Sheet(content.name, names, [], lambda row: content.name)
     if head.separator == " ":
         data = _single_spaced(data)
     named = max(at for at, name in enumerate(names) if name) + 1
@@ -79,6 +82,17 @@ def read_delimited(content: Content, layout: Layout, context: Context) -> Sheet:
     if b"'" in data:
         sheet = replace(sheet, columns=[*map(without_escapes, columns)])
     return sheet.tidied()
+
+
+def _without_rows(name: str, rows: list[list[str]], layout: Layout) -> Sheet:
+    """For a file in which no table starts: its first row, which shows what the header lacks."""
+    filled = [cells for cells in rows if any(cells)]
+    plain = [cells for cells in filled if not _is_comment(cells)]
+    names = (plain or filled or [[]])[0]
+    has_only_comments = all(cells[0][:2] in ("#", "%", "# ", "% ") for cells in filled)
+    if layout.holds == "edges" and has_only_comments and len(rows) < HEADER_WITHIN_LINES:
+        names = [usual[0] for usual in layout.roles.values()]
+    return Sheet(name, names, [pa.array([], TEXT)] * len(names), lambda row: name)
 
 
 def _first_lines(data: bytes) -> list[bytes]:

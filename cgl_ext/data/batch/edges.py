@@ -59,16 +59,17 @@ def locate_edges(sheets: Sequence[Sheet], context: Context) -> tuple[np.ndarray,
     """The ends' positions as `[2, edges]`, and the tables less the edges that were skipped."""
     found, kept = [], []
     for sheet in sheets:
-        ids = joined([sheet.ids(role) for role in ENDS])
+        skips = context.options.skip_unknown_edges
+        ids = joined([sheet.ids(role, may_be_empty=skips) for role in ENDS])
         ends = locate(ids, context.known.ids).reshape(2, len(sheet))
         if len(sheet) and ends.min() < 0:
             unknown = (ends < 0).any(0)
             row = int(unknown.argmax())
-            node = quoted(ids[row if ends[0, row] < 0 else len(sheet) + row])
+            node = quoted(ids[row if ends[0, row] < 0 else len(sheet) + row].as_py() or "")
             for role in ENDS:
                 sheet.filter(unknown).refuse_line_breaks(role)
             count = f"{unknown.sum():,} of {len(sheet):,} edges"
-            if not context.options.skip_unknown_edges:
+            if not skips:
                 raise FileError(
                     f"{sheet.where(row)}: node {node} is not {context.looked}; add it, or give "
                     f"--skip-unknown-edges to drop the {count} with such an end"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,13 @@ import scipy.sparse as sp
 
 from cgl_ext._errors import InputError, require
 from cgl_ext.data.arrays import read_npy, read_sparse
-from cgl_ext.data.batch.cells import distinct, listed, quoted, refuse_cells, respelled
+from cgl_ext.data.batch.cells import TEXT, distinct, listed, quoted, refuse_cells, respelled
 from cgl_ext.data.batch.columns import Part, allow_new, places_among, read_columns
 from cgl_ext.data.batch.header import USUAL_NAMES, Layout, names_for
 from cgl_ext.data.batch.ids import Ids
 from cgl_ext.data.batch.json_lists import read_json
 from cgl_ext.data.batch.known import Context, first_conflict, positions_among, refuse_repeats
+from cgl_ext.data.batch.labels import lookalikes
 from cgl_ext.data.batch.matrix_market import read_matrix
 from cgl_ext.data.batch.numbers import LARGEST, decimal_mark, to_numbers
 from cgl_ext.data.batch.opening import open_sheet
@@ -159,10 +161,11 @@ def _from_long(tables: list[Long], ids: Ids, context: Context) -> Values:
         raise FileError(f"{where(row)}: the feature is empty")
     if context.schema is None:
         context.schema = Schema.of_numbers(_first_names(used))
+        context.notes += [f"the features {pair} are two" for pair in lookalikes((), used)[:3]]
     shape = len(ids), context.schema.numeric_width
     with reading(tables[0].sheet.name):
         check_shape(*shape)
-    places = places_among(used, context.schema.names)
+    places = places_among(used, context.schema.names, str.casefold)
     if len(new := np.flatnonzero(places < 0)):
         allow_new(where(int((codes == new[0]).argmax())), [used[at] for at in new], context)
     kept, conflict = first_conflict(rows * (len(used) + 1) + codes, values)
@@ -181,7 +184,8 @@ def _from_long(tables: list[Long], ids: Ids, context: Context) -> Values:
 
 def _feature_names(table: Long) -> pa.Array:
     codes, names = distinct(table.sheet.columns[table.feature])
-    return respelled(names).take(pa.array(codes, mask=codes < 0))
+    plain = [normalize("NFC", name) for name in respelled(names).to_pylist()]
+    return pa.array(plain, TEXT).take(pa.array(codes, mask=codes < 0))
 
 
 def _entries(table: Long, context: Context) -> np.ndarray:

@@ -26,13 +26,13 @@ def cells_of(values: Sequence[Any] | pd.Series) -> Cells:
     """Python values as a column of one type: text, unless they all have another."""
     try:
         cells = pa.array(values, from_pandas=True)
-    except pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError:
+    except ValueError, TypeError, NotImplementedError, OverflowError:
         cells = pa.array([*map(_spelled, values)], TEXT)
     cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
     # pyarrow drops the times of day if the first value is a date, and has types of its own for
-    # pandas' periods and intervals.
+    # pandas' periods and intervals. Bytes need not be UTF-8.
     has_times = pa.types.is_date(cells.type) and any(isinstance(v, datetime) for v in values)
-    if has_times or isinstance(cells, pa.ExtensionArray):
+    if has_times or isinstance(cells, pa.ExtensionArray) or "binary" in str(cells.type):
         cells = pa.array([*map(_spelled, values)], TEXT)
     return cells.cast(TEXT) if cells.type in (pa.string(), pa.string_view(), pa.null()) else cells
 
@@ -41,9 +41,11 @@ def _spelled(value: Any) -> str | None:
     value = value.tolist() if hasattr(value, "tolist") else value
     if value is None or value is pd.NA or value is pd.NaT:
         return None
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if isinstance(value, float):
         return None if math.isnan(value) else str(int(value) if value.is_integer() else value)
-    return str(value) or None
+    return str(value).encode(errors="backslashreplace").decode() or None
 
 
 def from_frame(frame: pd.DataFrame, name: str, layout: Layout) -> Sheet:

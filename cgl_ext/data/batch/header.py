@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from statistics import median_low
 from typing import NamedTuple
+from unicodedata import normalize
 
 from cgl_ext.data.options import FileOptions
 
@@ -25,7 +26,8 @@ USUAL_NAMES = {
 @lru_cache(1024)
 def header_key(name: str) -> str:
     """A column's name as it is matched: "Node ID" and "node_id" are the same."""
-    return re.sub(r"[\s_-]+", "_", (name.strip().removeprefix("#").strip() or name).casefold())
+    bare = name.strip().removeprefix("#").strip() or name
+    return re.sub(r"[\s_-]+", "_", normalize("NFC", bare).casefold())
 
 
 def names_for(role: str, options: FileOptions) -> tuple[str, ...]:
@@ -63,7 +65,7 @@ class Layout:
 
     def is_header(self, cells: list[str]) -> bool:
         """Whether a row has a name for every role."""
-        text = " ".join(cells).casefold()
+        text = normalize("NFC", " ".join(cells)).casefold()
         for names in self.roles.values():
             # The search in the whole row spares the rows of a wide table a look at each cell.
             keys = {key for key in map(header_key, names) if key.partition("_")[0] in text}

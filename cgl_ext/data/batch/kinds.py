@@ -21,10 +21,11 @@ from cgl_ext.data.batch.header import header_key
 from cgl_ext.data.batch.numbers import is_numeric, look_like_numbers, unit_of, vector_width
 from cgl_ext.data.batch.schema import Column
 
-_SAMPLE = 1000
+_SAMPLE = 500
 _COUNTER_NAME = re.compile(
     r"#|index|idx|level_0|(row|record|line)_?(id|index|no\.?|nr|num|number)?|no\.?|nr\.?|seq|serial"
 )
+_CODE_NAME = re.compile(r"(?i:(^|[\s_.-])(id|key|code|no|nr|number))$|[a-z](Id|ID|Key|Code)$")
 _FEWEST_CODES = 10
 _DAY = 86_400
 
@@ -67,7 +68,8 @@ def why_left_out(column: Column, parts: Sequence[Cells]) -> str | None:
     may_be_date = column.kind in ("number", "date") and sum(map(len, parts)) > len(parts)
     if may_be_date and all(_is_one_day(cells, column.kind == "date") for cells in parts):
         return "it has one date for the whole batch"
-    if column.is_text and _are_unique_codes(parts):
+    is_code = column.is_text or (column.kind == "number" and _CODE_NAME.search(column.name))
+    if is_code and _are_unique_codes(parts):
         return "it holds codes that never repeat"
     return None
 
@@ -121,10 +123,11 @@ def _are_distinct_counts(numbers: np.ndarray) -> bool:
 
 def _is_one_day(cells: Cells, is_date: bool) -> bool:
     if not is_date:
-        # A constant number is a date if it is a recent time in seconds or milliseconds.
+        # A constant number is a date if it is a recent one as 20241231, or in seconds or ms.
         first = _numbers(cells[:1])
-        recent = first is not None and (1e9 < first[0] < 4e9 or 1e12 < first[0] < 4e12)
-        return recent and len(cells.unique()) == 1
+        spans = (2e7, 2.1e7), (1e9, 4e9), (1e12, 4e12)
+        is_recent = first is not None and any(low < first[0] < high for low, high in spans)
+        return is_recent and len(cells.unique()) == 1
     for some in (spread(cells, _SAMPLE), cells):
         try:
             days = seconds(to_dates(some, earlier="dmy")) // _DAY
@@ -136,7 +139,7 @@ def _is_one_day(cells: Cells, is_date: bool) -> bool:
 
 
 def _are_unique_codes(parts: Sequence[Cells]) -> bool:
-    for most in (_SAMPLE, 100 * _SAMPLE):
+    for most in (_SAMPLE, 200 * _SAMPLE):
         cells = _filled(parts, most)
         if len(cells) < _FEWEST_CODES or len(cells.unique()) < len(cells):
             return False

@@ -105,7 +105,7 @@ def first_conflict(
     keys: np.ndarray, values: np.ndarray
 ) -> tuple[np.ndarray, tuple[int, int] | None]:
     """The first row of each key, in order, and two rows that give one key two values, if any."""
-    if (keys[1:] > keys[:-1]).all() or np.diff(np.sort(keys)).all():
+    if np.diff(np.sort(keys)).all():
         return np.arange(len(keys)), None
     _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
     differs = np.flatnonzero(values != values[firsts[inverse]])

@@ -1,6 +1,7 @@
 """Finding a feature that is the label under another name."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,9 +21,10 @@ _FIRST_LOOK = 200
 def refuse_label_copies(name: str, values: Values, labels: Labels, context: Context) -> None:
     """Refuse a column of the batch's nodes that has one value for each class and no other."""
     schema, first = context.schema, context.known.num_nodes - len(values)
-    own = labels.nodes >= first
+    own: Any = labels.nodes >= first
     if schema is None or values.is_sparse or not own.any():
         return
+    own = slice(None) if own.all() else own
     rows, names = labels.nodes[own] - first, labels.names[own]
     some = slice(None, None, -(-len(rows) // _FIRST_LOOK))
     look = values.take(rows[some])

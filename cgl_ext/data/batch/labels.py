@@ -63,27 +63,29 @@ def label_tables(sources: Sources, context: Context) -> list[Given]:
 def merge_labels(given: Sequence[Given], context: Context, *, withdraws: bool = False) -> Labels:
     """Each labelled node once. An unknown label is dropped, or becomes "" if it `withdraws` one."""
     classes = _Classes(context)
-    codes = np.concatenate([np.empty(0, int), *(classes.codes(*one[:2]) for one in given)])
+    codes = np.concatenate([np.empty(0, np.int32), *(classes.codes(*one[:2]) for one in given)])
     nodes = np.concatenate([np.empty(0, np.int64), *(positions for *_, positions in given)])
-    where, names = (
-        joined_where([sheet for sheet, *_ in given]),
-        np.array([*classes.names, ""], object),
-    )
+    where = joined_where([sheet for sheet, *_ in given])
+    names = np.array([*classes.names, ""], object)
     rows = np.flatnonzero(codes >= 0)
-    kept, conflict = first_conflict(nodes[rows], codes[rows])
-    if conflict:
-        earlier, row = rows[list(conflict)]
-        raise FileError(
-            f"{where(row)}: the label {quoted(names[codes[row]])} differs from "
-            f"{quoted(names[codes[earlier]])}, which the same node has at {where(earlier)}"
-        )
-    rows = rows[kept]
+    if not (nodes[1:] > nodes[:-1]).all():
+        kept, conflict = first_conflict(nodes[rows], codes[rows])
+        if conflict:
+            earlier, row = rows[list(conflict)]
+            raise FileError(
+                f"{where(row)}: the label {quoted(names[codes[row]])} differs from "
+                f"{quoted(names[codes[earlier]])}, which the same node has at {where(earlier)}"
+            )
+        rows = rows[kept]
     if withdraws:
         empty = np.flatnonzero(~np.isin(nodes, nodes[rows]))
         rows = np.union1d(rows, empty[np.unique(nodes[empty], return_index=True)[1]])
     known = context.known.classes
-    context.notes += _lookalikes(known, classes.names[len(known) :])
-    return Labels(nodes[rows], names[codes[rows]], lambda at: where(rows[at]), context.notes)
+    context.notes += [
+        f"the labels {pair} are two classes"
+        for pair in lookalikes(known, classes.names[len(known) :])
+    ]
+    return Labels(nodes[rows], names.take(codes[rows]), lambda at: where(rows[at]), context.notes)
 
 
 class _Classes:
@@ -100,7 +102,7 @@ class _Classes:
         rows, found = distinct(sheet.columns[column])
         texts, options = found.to_pylist(), self._context.options
         missing, certain = {*_keys(options.missing_labels)}, {*_keys(options.class_labels)}
-        codes, before = np.full(len(texts) + 1, -1), len(self.names)
+        codes, before = np.full(len(texts) + 1, -1, np.int32), len(self.names)
         for at, (text, key) in enumerate(zip(texts, _keys(texts), strict=True)):
             code = self._exact.get(text, self._by_key.get(key))
             is_new = code is None and key not in certain
@@ -112,8 +114,8 @@ class _Classes:
                 code = self._by_key[key] = len(self.names)
                 self.names.append(key if key.lstrip("-").isdecimal() else text)
             codes[at] = code
-        codes = codes[rows]
-        self._refuse_names(sheet, column, len(self.names) - before, int((codes >= 0).sum()))
+        codes = codes.take(rows)
+        self._refuse_names(sheet, column, len(self.names) - before, np.count_nonzero(codes >= 0))
         return codes
 
     def _refuse_names(self, sheet: Sheet, column: int, classes: int, labels: int) -> None:
@@ -146,12 +148,12 @@ def _doubt(label: str, sheet: Sheet) -> str | None:
     return None
 
 
-def _lookalikes(old: Iterable[str], new: Iterable[str]) -> list[str]:
-    """A note for each new label that may be another one, spelled differently."""
+def lookalikes(old: Iterable[str], new: Iterable[str]) -> list[str]:
+    """Each new name that may be another one spelled differently, beside that one."""
 
     def key(name: str) -> str:
         return re.sub(r"(?<=[.,]\d)0+$", "", normalize("NFKC", name).casefold()).rstrip(".")
 
     seen = {key(name): name for name in old}
     pairs = [(name, seen.setdefault(key(name), name)) for name in new]
-    return [f"the labels {quoted(b)} and {quoted(a)} are two classes" for a, b in pairs if a != b]
+    return [f"{quoted(b)} and {quoted(a)}" for a, b in pairs if a != b]

@@ -52,10 +52,20 @@ def describe(sheet: Sheet, context: Context, aside: Sequence[str] = ()) -> NodeT
     return NodeTable(sheet, label, time, sheet.others((*options.ignore, *aside), [label, time]))
 
 
-def refuse_absent_ignored(sheet: Sheet, context: Context) -> None:
-    """A mistyped name would let the column that it means become a feature for good."""
-    if absent := [name for name in context.options.ignore if sheet.find([name]) is None]:
-        raise FileError(f"{sheet.name}: there is no column {listed(absent)} to ignore")
+def refuse_absent_columns(
+    sheet: Sheet, context: Context, has_features: bool, has_labels: bool
+) -> None:
+    """Refuse an option that names a column which a first batch lacks, since it is mistyped.
+
+    The flags say whether the table must hold the features and the labels itself.
+    """
+    options = context.options
+    for role in ("label", "time") if has_labels else ("time",):
+        if getattr(options, role) is not None and role not in sheet.roles:
+            sheet.needed(role, names_for(role, options))
+    for names, purpose in ((options.ignore, "to ignore"), (options.categories, "for --category")):
+        if has_features and (absent := [name for name in names if sheet.find([name]) is None]):
+            raise FileError(f"{sheet.name}: there is no column {listed(absent)} {purpose}")
 
 
 def new_ids(tables: Sequence[NodeTable], context: Context) -> Ids:
@@ -81,13 +91,10 @@ def new_ids(tables: Sequence[NodeTable], context: Context) -> Ids:
 
 
 def _optional_column(sheet: Sheet, role: str, context: Context) -> int | None:
-    """The column for `role`. One that an option names must be in a first batch."""
+    """The column for `role`, if there is one."""
     names, schema = names_for(role, context.options), context.schema
     if role in sheet.roles:
         return sheet.roles[role]
-    if schema is None and getattr(context.options, role) is not None and any(sheet.names):
-        # A table of ids alone may be followed by the labels in a file of their own.
-        return sheet.needed(role, names) if sheet.others(()) else None
     # A column that was a feature stays one, even if it has a usual name of the label.
     taken = context.options.ignore
     if schema is not None and getattr(context.options, role) is None:

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +18,7 @@ from cgl_ext.data.batch.cells import (
     matching,
     refuse_cells,
     spread,
+    translated,
     without_gaps,
 )
 from cgl_ext.data.batch.sheet import Sheet
@@ -106,7 +106,7 @@ def _plain(cells: Cells, mark: str) -> np.ndarray | None:
         return cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s")
     if cells.type != TEXT or (mark == "," and holds(cells, ".")):
         return None
-    cells = pc.replace_substring(cells, ",", ".") if mark == "," else cells
+    cells = translated(cells, ",", ".") if mark == "," else cells
     numbers = cast_or_none(cells, pa.float64())
     return None if numbers is None else numbers.to_numpy(zero_copy_only=False)
 
@@ -121,7 +121,7 @@ def _spelled(text: Cells, mark: str, unit: str) -> np.ndarray:
     for grouper in _GROUPERS[mark]:
         if not grouper.isascii() or holds(bare, grouper):
             bare = pc.replace_substring(bare, grouper, "")
-    bare = pc.replace_substring(bare, ",", ".") if mark == "," else bare
+    bare = translated(bare, ",", ".") if mark == "," else bare
     values = bare.cast(pa.float64()).to_numpy(zero_copy_only=False)
     if holds(text, "%"):
         return np.where(flags(pc.match_substring(text, "%")), values / 100, values)
@@ -181,9 +181,9 @@ def to_vectors(cells: Cells, width: int) -> np.ndarray:
 
 def _entries(text: Cells) -> pa.ListArray:
     text = pc.utf8_trim(text, "[](){}, \t\r\n")
-    separators: Sequence[str] = ","
+    separators = ","
     if holds(text, ";|"):  # Between those, a comma is a decimal mark.
-        text, separators = pc.replace_substring(text, ",", "."), ";|"
+        text, separators = translated(text, ",", "."), ";|"
     for separator in separators:
-        text = pc.replace_substring(text, separator, " ")
+        text = translated(text, separator, " ")
     return pc.ascii_split_whitespace(text)

@@ -26,7 +26,7 @@ _NO_TABLES = {
 def open_sheet(source: Source | Content, layout: Layout, context: Context) -> Sheet:
     """Read a table, and find the columns of `layout` in it."""
     if isinstance(source, pd.DataFrame):
-        sheet = from_frame(source, f"the DataFrame of {layout.holds}", layout)
+        sheet = from_frame(source, f"the DataFrame of {layout.holds}", layout).tidied()
     else:
         content = source if isinstance(source, Content) else read_content(source)
         if content.suffix in _NO_TABLES:

@@ -54,7 +54,7 @@ def parse_body(data: bytes, start: int, separator: str, width: int, name: str) -
     spans = [*pairwise([*cuts, len(data)])]
 
     def parse(span: tuple[int, int]) -> Body:
-        return _parse_piece(data[slice(*span)], separator, width)
+        return _parse_piece(data, *span, separator, width)
 
     pieces = in_parallel(f"Parsing {name}", parse, spans, worth_threads=True)
     for at, piece in enumerate(pieces[:-1]):
@@ -77,23 +77,26 @@ def _piece_bytes(width: int) -> int:
     return max(2**21, 4000 * width)
 
 
-def _parse_piece(text: bytes, separator: str, width: int) -> Body:
+def _parse_piece(data: bytes, start: int, end: int, separator: str, width: int) -> Body:
     uneven: dict[int, list[str]] = {}
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
         uneven[row.number - 1] = next(split_rows([row.text], separator))[0] or [row.text]
         return "skip"
 
+    has_quotes = data.find(b'"', start, end) >= 0
+    text = memoryview(data)[start:end]
     # An empty line at the end becomes a row of its own, unless an open quote swallows it.
-    text += b"\n" if text.endswith(b"\n") or not text else b"\n\n"
+    if is_marked := has_quotes or start == end:
+        text = memoryview(b"".join([text, b"\n" if text[-1:] in (b"\n", b"") else b"\n\n"]))
     names = [*map(str, range(width))]
     block = min(len(text) + 1, _LONGEST_ROW)
     table = arrow_csv.read_csv(
-        pa.BufferReader(text),
+        pa.BufferReader(pa.py_buffer(text)),
         arrow_csv.ReadOptions(use_threads=False, column_names=names, block_size=block),
         arrow_csv.ParseOptions(
             delimiter=separator,
-            newlines_in_values=True,
+            newlines_in_values=has_quotes,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),
@@ -106,8 +109,10 @@ def _parse_piece(text: bytes, separator: str, width: int) -> Body:
     )
     columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
     columns = _with_uneven(columns, uneven) if uneven else columns
+    if not is_marked:
+        return Body(columns, uneven, is_open=False)
     is_open = any(cells[-1].is_valid for cells in columns) or len(columns[0]) - 1 in uneven
-    if b'"' in text and f'{separator} "'.encode() in text:
+    if data.find(f'{separator} "'.encode(), start, end) >= 0:
         columns = [*map(_unquoted_after_spaces, columns)]
     return Body(columns if is_open else [cells[:-1] for cells in columns], uneven, is_open)
 

@@ -20,7 +20,7 @@ from cgl_ext.data.batch.ids import Ids, find, joined
 from cgl_ext.data.batch.known import Context, Known
 from cgl_ext.data.batch.label_copies import refuse_label_copies
 from cgl_ext.data.batch.labels import Given, label_tables, merge_labels
-from cgl_ext.data.batch.nodes import NodeTable, describe, new_ids, open_nodes, refuse_absent_ignored
+from cgl_ext.data.batch.nodes import NodeTable, describe, new_ids, open_nodes, refuse_absent_columns
 from cgl_ext.data.batch.schema import Schema
 from cgl_ext.data.batch.sheet import Sheet
 from cgl_ext.data.batch.sources import Sources, each, short_names
@@ -128,6 +128,10 @@ def read_tables(
         sought + ["in an earlier batch"] * (before.num_nodes > 0 or not tables)
     )
 
+    if tables and context.schema is None:
+        refuse_absent_columns(
+            tables[0].sheet, context, not feature_sources, not each(labels, "labels")
+        )
     ids = new_ids(tables, context)
     if len(ids):
         files += [open_features(source, ids, context) for source in feature_sources]
@@ -182,6 +186,4 @@ def _values(
         for table in tables:
             context.notes += table.sheet.unused(table.features)
         return read_features(files, ids, context)
-    if context.schema is None:
-        refuse_absent_ignored(tables[0].sheet, context)
     return read_columns([table.part for table in tables if len(table.sheet)], context)

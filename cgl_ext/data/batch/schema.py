@@ -12,6 +12,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from cgl_ext._errors import require
+from cgl_ext.data.batch.cells import quoted
 from cgl_ext.data.batch.dates import iso_dates
 from cgl_ext.data.batch.hashing import hashed
 from cgl_ext.data.batch.values import Numbers, Values
@@ -153,6 +154,7 @@ class Schema:
             kinds = [(name, kind) for name, kind in kinds if kind not in many]
             kinds += [(f"{count:,} columns", kind) for kind, count in many.items()]
         kinds += [(name, f"left out: {why}") for name, why in self.left_out]
+        kinds = [(name if name.isprintable() else quoted(name), kind) for name, kind in kinds]
         width = max((len(name) for name, _ in kinds), default=0)
         return [f"{name:{width}}  {kind}" for name, kind in kinds]
 

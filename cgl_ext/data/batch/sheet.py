@@ -88,11 +88,11 @@ class Sheet:
         names = listed([self.names[column] for column in columns])
         return [f"{self.name}: the column {names} is not used"] if columns else []
 
-    def ids(self, role: str = "id") -> Ids:
-        """A column of node ids, as typed, less the spaces around them. None may be empty."""
+    def ids(self, role: str = "id", may_be_empty: bool = False) -> Ids:
+        """A column of node ids, as typed, less the spaces around them."""
         column = self.roles[role]
         cells = as_text(self.columns[column])
-        if cells.null_count:
+        if cells.null_count and not may_be_empty:
             where = self.where(int(flags(cells.is_null()).argmax()))
             raise FileError(f'{where}: the column "{self.names[column]}" is empty')
         return cells

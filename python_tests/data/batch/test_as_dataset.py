@@ -50,6 +50,12 @@ def test_splits_tasks_and_edge_times_are_no_features():
     assert (dataset.num_features, dataset.edge_time.tolist(), dataset.notes) == (0, [5, 3], ())
 
 
+def test_edge_times_that_cannot_be_read_only_get_a_note():
+    dataset = folder_with("from,to,time\nn0,n1,\n", label="ab")
+    assert dataset.edge_time is None
+    assert "times are not used: edges.csv, line 2" in dataset.notes[0]
+
+
 def test_every_kind_of_column_becomes_finite_features():
     dataset = folder_with(
         label="abab",

@@ -186,6 +186,8 @@ SHUFFLED = np.random.default_rng(0).permutation(60).tolist()
         ("x", ["2024-05-01 10:00:01", "2024-05-01 10:00:02"], "one date"),
         ("x", [1_700_000_000] * 3, "one date"),
         ("x", [f"user{at}@example.org" for at in range(10)], "codes that never repeat"),
+        ("x", [20240501] * 2, "one date"),
+        ("customerId", [977 * at for at in SHUFFLED], "codes that never repeat"),
         ("index", [1, 1, 2], None),
         ("x", range(10, 20), None),
         ("x", [3 * at for at in SHUFFLED], None),

@@ -57,6 +57,10 @@ def test_edge_lists(text):
     assert read(KNOWN, edges=text).edge_index.tolist() == [[0, 2], [1, 0]]
 
 
+def test_a_list_of_only_comments_has_no_edges():
+    assert read(KNOWN, edges="# No edges today\n").edge_index.shape == (2, 0)
+
+
 def test_ids_that_look_like_something_else():
     assert read(KNOWN, edges="#tag 0\ncafe\u0301 #tag\n").edge_index.tolist() == [[3, 4], [0, 3]]
     both = Known.of(["3", "3.0", "4.0", "03"])
@@ -74,6 +78,7 @@ def test_ids_that_look_like_something_else():
         ("0 1\n#other 1\n", 'line 2: node "#other"'),
         ("0,1\n01,2\n", 'line 2: node "01"'),
         ("source,target\n0\n", 'line 2: the column "target" is empty'),
+        ("#source,target\n0\n", 'no column "source" among "0"'),
         ("u,v\n0,1\n", 'no column "source" among "u", "v".*--source-column'),
         ("source;dest\n0;1\n", 'no column "target" among "source", "dest"'),
     ],
@@ -84,7 +89,7 @@ def test_refuses_edges(text, message):
 
 
 def test_unknown_edges_are_skipped_and_counted():
-    batch = read(KNOWN, {"skip_unknown_edges": True}, edges="77 78\n0 1\n1 x\n")
+    batch = read(KNOWN, {"skip_unknown_edges": True}, edges="77,78\n0,1\n1,\n")
     assert batch.edge_index.tolist() == [[0], [1]]
     assert batch.notes == [
         'edges.csv: skipped 2 of 3 edges with an end that is no node, such as "77"'

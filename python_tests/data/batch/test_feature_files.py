@@ -84,6 +84,8 @@ def test_a_long_table_across_batches():
         read(after(first), **later)
     dropped = read(after(first), {"drop_new_features": True}, **later)
     assert numbers(dropped.values).tolist() == [[0, 0, 1, 0]]
+    words = read(nodes="id\na", features="id,feature\na,caf\xe9\na,cafe\u0301\na,Caf\xe9")
+    assert (len(words.feature_names), "are two" in words.notes[0]) == (2, True)
     far_apart = read(nodes="id\na", features="id,feature\na,4006381333931")
     assert far_apart.feature_names == ("4006381333931",)
 

@@ -47,6 +47,7 @@ SAVED_AS = {
     "empty columns": each_line(lambda line: f",{line},,"),
     "trailing separators": lambda text: text[:-1] + ",,,,\n",
     "row numbers": lambda text: "," + text.rstrip().replace("\n", "\n5,"),
+    "from markdown": lambda text: f"```csv\n{text}```\n",
     "capitals": with_header(str.upper),
     "joined files": lambda text: text + text.partition("\n")[0] + "\n",
 }
