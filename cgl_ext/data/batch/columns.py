@@ -82,9 +82,9 @@ def _first_schema(parts: Sequence[Part], context: Context) -> Schema:
     names, sheet, options = _names(parts[0]), parts[0][0], context.options
     cells: list[list[Cells]] = [[] for _ in names]
     for part in parts:
-        for column, at in zip(part[1], places_among(_names(part), names), strict=True):
+        for source, at in zip(part[1], places_among(_names(part), names), strict=True):
             if at >= 0:
-                cells[at].append(part[0].columns[column])
+                cells[at].append(part[0].columns[source])
     columns, left_out = [], []
     for name, found in zip(names, cells, strict=True):
         column = _kind(name, found, context)

@@ -121,14 +121,14 @@ def _from_arrays(arrays: list[Array], nodes: int, context: Context) -> Values:
             require(x.dtype.kind in "biuf", f"the features must be numbers, not {x.dtype}")
             require(x.ndim == 2, f"the shape is {list(x.shape)}; expected [nodes, features]")
             check_shape(*x.shape)
-            if context.schema is None:
-                context.schema = Schema.of_numbers(map(str, range(x.shape[1])))
+            schema = context.schema or Schema.of_numbers(map(str, range(x.shape[1])))
             require(
-                x.shape[1] == context.schema.numeric_width,
+                x.shape[1] == schema.numeric_width,
                 f"there are {x.shape[1]:,} feature columns, but earlier batches had "
-                f"{context.schema.numeric_width:,}",
+                f"{schema.numeric_width:,}",
             )
-            parts.append(context.schema.values_of(x))
+            context.schema = schema
+            parts.append(schema.values_of(x))
             _refuse_infinite(parts[-1].numbers)
     values = Values.concat(parts)
     if len(values) != nodes:
@@ -157,15 +157,15 @@ def _from_long(tables: list[Long], ids: Ids, context: Context) -> Values:
     cells = [_feature_names(table) for table in tables]
     codes, found = distinct(pa.concat_arrays(cells))
     used = found.to_pylist()
-    for row in np.flatnonzero((codes < 0) & (values != 0))[:1]:
+    for row in np.flatnonzero((codes < 0) & (values != 0))[:1].tolist():
         raise FileError(f"{where(row)}: the feature is empty")
     if context.schema is None:
-        context.schema = Schema.of_numbers(_first_names(used))
         context.notes += [f"the features {pair} are two" for pair in lookalikes((), used)[:3]]
-    shape = len(ids), context.schema.numeric_width
+    schema = context.schema = context.schema or Schema.of_numbers(_first_names(used))
+    shape = len(ids), schema.numeric_width
     with reading(tables[0].sheet.name):
         check_shape(*shape)
-    places = places_among(used, context.schema.names, str.casefold)
+    places = places_among(used, schema.names, str.casefold)
     if len(new := np.flatnonzero(places < 0)):
         allow_new(where(int((codes == new[0]).argmax())), [used[at] for at in new], context)
     kept, conflict = first_conflict(rows * (len(used) + 1) + codes, values)

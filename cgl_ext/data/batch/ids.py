@@ -57,10 +57,9 @@ def first_repeat(ids: Ids) -> tuple[int, int] | None:
     return (int(firsts[rows[0]]), int(rows[0])) if len(rows) else None
 
 
-def _tensors(ids: Ids) -> list[Tensor]:
-    return [
-        as_tensor("ids", part) for part in text_bytes(ids.fill_null("") if ids.null_count else ids)
-    ]
+def _tensors(ids: Ids) -> tuple[Tensor, Tensor]:
+    starts, data = text_bytes(ids.fill_null("") if ids.null_count else ids)
+    return as_tensor("starts", starts), as_tensor("bytes", data)
 
 
 def _plainly(ids: Ids) -> Ids:

@@ -63,7 +63,8 @@ def parse_body(data: bytes, start: int, separator: str, width: int, name: str) -
             break
     if len(pieces) == 1:
         return pieces[0]
-    uneven, rows = {}, 0
+    uneven: dict[int, list[str]] = {}
+    rows = 0
     for piece in pieces:
         uneven |= {rows + row: cells for row, cells in piece.uneven.items()}
         rows += len(piece.columns[0])
