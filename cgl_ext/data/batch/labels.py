@@ -85,7 +85,9 @@ def merge_labels(given: Sequence[Given], context: Context, *, withdraws: bool = 
         f"the labels {pair} are two classes"
         for pair in lookalikes(known, classes.names[len(known) :])
     ]
-    return Labels(nodes[rows], names.take(codes[rows]), lambda at: where(int(rows[at])), context.notes)
+    return Labels(
+        nodes[rows], names.take(codes[rows]), lambda at: where(int(rows[at])), context.notes
+    )
 
 
 class _Classes:
@@ -115,7 +117,9 @@ class _Classes:
                 self.names.append(key if key.lstrip("-").isdecimal() else text)
             codes[at] = code
         codes = codes.take(rows)
-        self._refuse_names(sheet, column, len(self.names) - before, int(np.count_nonzero(codes >= 0)))
+        self._refuse_names(
+            sheet, column, len(self.names) - before, int(np.count_nonzero(codes >= 0))
+        )
         return codes
 
     def _refuse_names(self, sheet: Sheet, column: int, classes: int, labels: int) -> None:
