@@ -68,7 +68,7 @@ class _Run:
         trial = self._trial = job.trial
         self._callbacks, self._on_progress = job.callbacks, on_progress
         self._stream = cut_tasks(trial.dataset, stream_protocol(trial.protocol), trial.seed)
-        self._learner = trial.learner(device)
+        self._learner = trial.learner(device, disposable=not job.callbacks)
         self._evaluation = Evaluation(self._learner, self._stream, trial.protocol["accuracy"])
         self._checkpoint = Checkpoint(job.checkpoint)
         self._record: Record = {"seed": trial.seed, "matrix": [], "shift": [], "forward": []}

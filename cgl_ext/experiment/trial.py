@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, override
 
 from cgl_ext.data import Dataset, Protocol
 from cgl_ext.experiment.reporting.grouping import assignments
@@ -18,6 +20,15 @@ Record = dict[str, Any]  # This is one element of "runs" in result.json.
 def stream_protocol(protocol: dict[str, Any]) -> Protocol:
     """The part of a trial's protocol that cuts the data."""
     return Protocol(**{name: value for name, value in protocol.items() if name != "accuracy"})
+
+
+class _DisposableLearner(Learner):
+    """A failed run drops its learner, so no copy of the weights is needed to roll a task back."""
+
+    @override
+    @contextmanager
+    def _all_or_nothing(self, trains: bool = True) -> Iterator[None]:
+        yield
 
 
 @dataclass(frozen=True)
@@ -63,13 +74,13 @@ class Trial:
         name = " ".join([self.strategy, *assignments(self.varied, self.varied)])
         return f"{name} on {self.dataset.name}, seed {self.seed}"
 
-    def learner(self, device: str) -> Learner:
-        """A learner that has seen nothing."""
+    def learner(self, device: str, *, disposable: bool) -> Learner:
+        """A learner that has seen nothing. One that the user never sees can be `disposable`."""
         training, dataset = dict(self.training), self.dataset
         if isinstance(factory := training.get("backbone"), BackboneFactory):
             features = dataset.num_features or dataset.num_nodes
             training["backbone"] = factory.build(features, self.seed)
-        return Learner(
+        return (_DisposableLearner if disposable else Learner)(
             make_strategy(self.strategy, **self.settings),
             device=device,
             seed=self.seed,
