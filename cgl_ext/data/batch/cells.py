@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -163,5 +164,9 @@ def spread(cells: Cells, most: int) -> Cells:
     if len(cells) - cells.null_count <= most:
         return cells.drop_null()
     filled = cells if cells.null_count < len(cells) / 2 else cells.drop_null()
-    rows = np.random.default_rng(0).choice(len(filled), most, replace=False)
-    return filled.take(np.sort(rows)).drop_null()
+    return filled.take(_drawn(len(filled), most)).drop_null()
+
+
+@lru_cache(8)
+def _drawn(rows: int, count: int) -> pa.Array:
+    return pa.array(np.sort(np.random.default_rng(0).choice(rows, count, replace=False)))

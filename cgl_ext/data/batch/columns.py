@@ -174,17 +174,18 @@ def _read(sheet: Sheet, given: dict[int, int], context: Context) -> Values:
         c: schema.columns[at].form for at, c in given.items() if schema.columns[at].kind == "number"
     }
     mark = decimal_mark(sheet, units, options.decimal)
-    numbers, texts = np.empty((schema.numeric_width, len(sheet))), {}
+    numbers, texts = np.empty((len(sheet), schema.numeric_width)), {}
 
     def convert(at: int) -> None:
-        column, rows = schema.columns[at], slice(schema.starts[at], schema.starts[at + 1])
+        column, slots = schema.columns[at], slice(schema.starts[at], schema.starts[at + 1])
         if at not in given or column.is_text or column.kind == "empty":
-            numbers[rows] = np.nan
+            numbers[:, slots] = np.nan
         try:
             if at in given and column.is_text:
                 texts[column.name] = as_text(sheet.columns[given[at]])
             elif at in given and column.kind != "empty":
-                numbers[rows] = _numbers(column, sheet.columns[given[at]], mark, options.date_order)
+                found = _numbers(column, sheet.columns[given[at]], mark, options.date_order)
+                numbers[:, slots] = found.reshape(len(sheet), column.width)
         except CellError as error:
             name = quoted(sheet.names[given[at]])
             first = "" if context.known.num_nodes else f"read it with --category {name}, "
@@ -196,13 +197,13 @@ def _read(sheet: Sheet, given: dict[int, int], context: Context) -> Values:
     every = range(len(schema.columns))
     in_parallel(f"Converting {sheet.name}", convert, every, worth_threads=len(sheet) > 50_000)
     in_order = {name: texts[name] for name in schema.names if name in texts}
-    return Values(np.ascontiguousarray(numbers.T), in_order)
+    return Values(numbers, in_order)
 
 
 def _numbers(column: Column, cells: Cells, mark: str, date_order: str | None) -> np.ndarray:
-    """A column of numbers, dates or vectors, with the table's rows along the last axis."""
+    """The values of a column of numbers, dates or vectors."""
     if column.kind == "date":
         return seconds(to_dates(cells, date_order, column.form or None))
     if column.kind == "vector":
-        return to_vectors(cells, column.width).T
+        return to_vectors(cells, column.width)
     return to_numbers(cells, mark, column.form)

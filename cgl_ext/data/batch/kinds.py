@@ -8,12 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cgl_ext.data.batch.cells import (
+    TEXT,
     CellError,
     Cells,
     as_text,
     cast_or_none,
+    holds,
     matching,
     spread,
+    text_bytes,
     without_gaps,
 )
 from cgl_ext.data.batch.dates import look_like_dates, proven_order, seconds, to_dates
@@ -34,6 +37,8 @@ def guess_column(name: str, parts: Sequence[Cells]) -> Column:
     """The kind of a column, whose cells in each file are one of `parts`."""
     if all(is_numeric(cells.type) or pa.types.is_duration(cells.type) for cells in parts):
         return Column(name, "number" if any(c.null_count < len(c) for c in parts) else "empty")
+    if all(map(_are_plain_numbers, parts)):
+        return Column(name)
     sample = _filled(parts, _SAMPLE)
     if not len(sample):
         sample = spread(_filled(parts, max(map(len, parts))), _SAMPLE)
@@ -78,6 +83,20 @@ def _filled(parts: Sequence[Cells], most: int) -> Cells:
     return pa.concat_arrays([without_gaps(as_text(spread(c, most))).drop_null() for c in parts])
 
 
+def _are_plain_numbers(cells: Cells) -> bool:
+    """A quick look that settles most columns of a wide table."""
+    if cells.type != TEXT or cells.null_count:
+        return False
+    sample = spread(cells, _SAMPLE)
+    numbers = cast_or_none(sample, pa.float64())
+    if numbers is None:
+        return False
+    starts, data = text_bytes(sample)
+    values = numbers.to_numpy()
+    has_leading_zero = (data[starts[:-1]] == ord("0")) & (values >= 1)
+    return not (has_leading_zero | np.isnan(values)).any()
+
+
 def _is_categorical(kind: pa.DataType) -> bool:
     return bool(pa.types.is_dictionary(kind) and is_numeric(kind.value_type))
 
@@ -91,7 +110,9 @@ def _nearly_all(sample: Cells, fits: np.ndarray) -> bool:
 def _numbers(cells: Cells) -> np.ndarray | None:
     if is_numeric(cells.type):
         return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    numbers = cast_or_none(as_text(cells), pa.float64())
+    numbers = cast_or_none(
+        cells if cells.type == TEXT and not holds(cells, " ") else as_text(cells), pa.float64()
+    )
     return None if numbers is None else numbers.to_numpy(zero_copy_only=False)
 
 
