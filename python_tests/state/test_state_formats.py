@@ -60,7 +60,7 @@ def test_format_1_is_converted_whole_and_a_refit_gives_it_the_default(tmp_path, 
     assert (refitted["label"] == expected["label"]).mean() > 0.8
 
 
-@pytest.mark.parametrize("name", ["format-2-stacked"])
+@pytest.mark.parametrize("name", ["format-2-stacked", "format-2-ergnn-ssrm"])
 def test_format_2_opens_predicts_as_it_did_and_learns_on(tmp_path, real_device, name):
     learner, expected = opened(name, tmp_path / "state", real_device)
     assert names_of(learner).ids[6:9] == ["n6", None, "n8"]

@@ -170,7 +170,7 @@ def test_large_features_are_checked_when_used_and_need_not_be_read_to_be_kept(
     tmp_path, monkeypatch, sparse
 ):
     monkeypatch.setattr(loading, "DEFERRED_ABOVE", 0)
-    monkeypatch.setattr(stored_features, "_BLOCK_BYTES", 200)
+    monkeypatch.setattr(stored_features, "_BLOCK_BYTES", 1)
     (x, _, y), (more, _, _), _ = batches(sparse=sparse)
     made = trained("bare", [(x, None, y)])
     made.save(tmp_path / "state")
