@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse as sp
 
-from cgl_ext._errors import InputError, require
+from cgl_ext._errors import require
 from cgl_ext.data.arrays import read_npy, read_sparse
 from cgl_ext.data.batch.cells import TEXT, distinct, listed, quoted, refuse_cells, respelled
 from cgl_ext.data.batch.columns import Part, allow_new, places_among, read_columns
@@ -21,7 +21,7 @@ from cgl_ext.data.batch.json_lists import read_json
 from cgl_ext.data.batch.known import Context, first_conflict, positions_among, refuse_repeats
 from cgl_ext.data.batch.labels import lookalikes
 from cgl_ext.data.batch.matrix_market import read_matrix
-from cgl_ext.data.batch.numbers import LARGEST, decimal_mark, to_numbers
+from cgl_ext.data.batch.numbers import decimal_mark, to_numbers
 from cgl_ext.data.batch.opening import open_sheet
 from cgl_ext.data.batch.schema import Schema
 from cgl_ext.data.batch.sheet import Sheet, joined_where
@@ -29,6 +29,7 @@ from cgl_ext.data.batch.sources import Source, read_content, suffix_of
 from cgl_ext.data.batch.values import Values
 from cgl_ext.data.errors import FileError, reading
 from cgl_ext.data.limits import check_shape
+from cgl_ext.features.validation import as_matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,8 +119,7 @@ def _from_arrays(arrays: list[Array], nodes: int, context: Context) -> Values:
     for array in arrays:
         x = array.matrix[:, None] if array.matrix.ndim == 1 else array.matrix
         with reading(array.name):
-            require(x.dtype.kind in "biuf", f"the features must be numbers, not {x.dtype}")
-            require(x.ndim == 2, f"the shape is {list(x.shape)}; expected [nodes, features]")
+            as_matrix(x, gaps=True)  # only for its checks, since the values keep all digits
             check_shape(*x.shape)
             schema = context.schema or Schema.of_numbers(map(str, range(x.shape[1])))
             require(
@@ -129,7 +129,6 @@ def _from_arrays(arrays: list[Array], nodes: int, context: Context) -> Values:
             )
             context.schema = schema
             parts.append(schema.values_of(x))
-            _refuse_infinite(parts[-1].numbers)
     values = Values.concat(parts)
     if len(values) != nodes:
         raise FileError(
@@ -138,16 +137,6 @@ def _from_arrays(arrays: list[Array], nodes: int, context: Context) -> Values:
             "order of their file"
         )
     return values
-
-
-def _refuse_infinite(x: Any) -> None:
-    entries = x.data if sp.issparse(x) else x
-    if (
-        entries.size
-        and max(np.fmax.reduce(entries, None), -np.fmin.reduce(entries, None)) > LARGEST
-    ):
-        row, column = (at[0] for at in (abs(x) > LARGEST).nonzero())
-        raise InputError(f"row {row}, column {column} (from 0) is {x[row, column]}: too large")
 
 
 def _from_long(tables: list[Long], ids: Ids, context: Context) -> Values:

@@ -112,7 +112,7 @@ def test_refuses_a_table_of_features(text, message):
         (np.ones((3, 5)), "5 feature columns, but earlier batches had 2"),
         (np.array([[0, np.nan], [0, 0], [-np.inf, 0]]), "row 2, column 0"),
         (np.full((3, 2), None), "pickle"),
-        (np.full((3, 2), "a"), "must be numbers"),
+        (np.full((3, 2), "a"), "numbers"),
     ],
 )
 def test_refuses_an_array_that_does_not_fit(array, message):
