@@ -175,9 +175,9 @@ class _Mmd2Sum(torch.autograd.Function):
         ctx: Any, z: Tensor, n: int, samples: _Samples, laplacian: bool, wanted: bool
     ) -> Tensor:
         value, gradient, x, y = z.new_empty(()), _like(z, wanted), z[:n], z[n:]
-        grads = (gradient[:n], gradient[n:]) if wanted else (None, None)
+        grad_x, grad_y = (gradient[:n], gradient[n:]) if wanted else (None, None)
         scratch = workspace(_C.mmd2_workspace(x, y, wanted), z)
-        _C.mmd2(x, y, samples, _ALPHAS, None, laplacian, False, value, *grads, scratch)
+        _C.mmd2(x, y, samples, _ALPHAS, None, laplacian, False, value, grad_x, grad_y, scratch)
         ctx.save_for_backward(z, gradient)
         return value
 

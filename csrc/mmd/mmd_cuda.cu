@@ -62,7 +62,7 @@ struct Pairing {
     for (int part = 1; part <= std::ssize(samples.sizes); ++part) {
       const int64_t size = samples.sizes[part - 1];
       const double weight = samples.weights[part - 1];
-      std::fill(ends + part, ends + kParts - 1, ends[part - 1] + size);
+      std::fill(ends + part, std::end(ends), ends[part - 1] + size);
       within(part, size, weight);
       weights[part] = weights[part * kParts] = T(-weight / n / size);
       of_x += weight;
