@@ -9,18 +9,20 @@ from streams import EVERY_STRATEGY, batches, small_learner, trained
 
 from cgl_ext import Strategy
 
-# The most launches that a captured step may take: alone, and with SSRM.
+# The most launches that a captured step may take, with dense and with sparse features.
 MOST_LAUNCHES = {
-    "bare": (23, 47),
-    "joint": (23, 47),
-    "ewc": (23, 47),
-    "mas": (23, 47),
-    "lwf": (39, 68),
-    "gem": (74, 97),
-    "twp": (64, 88),
-    "ergnn": (29, 53),
-    "tem": (59,),
-    "metaclgraph": (72, 97),
+    **dict.fromkeys(["bare", "joint", "ewc", "mas", "ergnn"], (12, 10)),
+    "lwf": (35, 34),
+    "gem": (68, 30),
+    "twp": (51, 43),
+    "tem": (12,12),
+    "metaclgraph": (64, 62),
+    **dict.fromkeys(["bare+ssrm", "joint+ssrm", "ewc+ssrm", "mas+ssrm"], (28, 25)),
+    "ergnn+ssrm": (33, 30),
+    "lwf+ssrm": (44, 41),
+    "gem+ssrm": (77, 72),
+    "twp+ssrm": (76, 68),
+    "metaclgraph+ssrm": (75, 70),
 }
 WITH_STEPS = [name for name in EVERY_STRATEGY if name not in ("analytic", "stacked")]
 
@@ -43,7 +45,7 @@ class WaitsOnlyWhenCaptured(Strategy):
 @pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
 def test_a_step_takes_few_launches_and_no_wait(strategy, sparse, machine):
     launches = step_launches(machine, strategy, sparse)
-    assert 0 < len(launches) <= MOST_LAUNCHES[strategy.split("+")[0]]["+" in strategy], launches
+    assert 0 < len(launches) <= MOST_LAUNCHES[strategy][sparse], launches
     assert machine.unordered == []
 
 
