@@ -48,7 +48,11 @@ def tree_bytes(tree: Any) -> bytes:
         return node
 
     metadata = {"tree": json.dumps(describe(tree))}
-    return save(tensors, metadata)
+    data = save(tensors, metadata)
+    # `describe` refers to itself, so these views would outlive the call, and a weight that has
+    # another view is trained by the slower, unfused step.
+    tensors.clear()
+    return data
 
 
 def save_tree(path: str | os.PathLike[str], tree: Any) -> None:
