@@ -62,7 +62,8 @@ class Tables {
       const uint64_t offsets = uint64_t(splits_.word(rows_.begin / 32 + w)[split]) << 6;
 #pragma GCC unroll 8
       for (int t = 0; t < 8; ++t) {
-        const char* entry = reinterpret_cast<const char*>(sums_[8 * w + t]) + (offsets >> 4 * t & 15 << 6);
+        const char* entry =
+            reinterpret_cast<const char*>(sums_[8 * w + t]) + (offsets >> 4 * t & 15 << 6);
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) {
           // Loads of the same part of two cache lines conflict, so one line's loads stay together.
@@ -77,7 +78,8 @@ class Tables {
         Bits{} + int32_t(splits_.word(first_column / 32)[split] >> first_column % 32);
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
-      total += (sums[0][v] + sums[1][v]) * ((columns & lane_bit << v * L) == 0 ? splat(of_y_) : splat(of_x_));
+      total += (sums[0][v] + sums[1][v]) *
+               ((columns & lane_bit << v * L) == 0 ? splat(of_y_) : splat(of_x_));
     }
     return total;
   }
