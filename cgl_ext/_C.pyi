@@ -68,11 +68,14 @@ def first_layer_backward(
     workspace: Tensor,
     /,
 ) -> None: ...
+def first_layer_packed_size(inputs: Any, w1: Any, /) -> int: ...
+def first_layer_pack(inputs: Any, w1: Any, packed: Tensor, back: bool, /) -> None: ...
 def first_layer_step(
     inputs: Any,
     upstream: Any,
     hidden: Tensor,
     w1: Any,
+    packed: Tensor,
     b1: Any,
     settings: Any,
     of_w2: _Tensor,

@@ -14,18 +14,19 @@ def csr(matrix, weight, upstream):
     return lambda: (rows @ weight, transpose @ upstream)
 
 
+def bag_product(matrix, device):
+    """The product with `matrix` by `embedding_bag`, with a weight for each entry."""
+    parts = (matrix.indices.astype("int32"), matrix.indptr[:-1].astype("int32"), matrix.data)
+    columns, offsets, values = (torch.from_numpy(part).to(device) for part in parts)
+    return lambda table: torch.nn.functional.embedding_bag(
+        columns, table, offsets, mode="sum", per_sample_weights=values
+    )
+
+
 def bags(matrix, weight, upstream):
-    """`embedding_bag` with a weight for each entry, on the matrix and on its transpose."""
-
-    def product(m, table):
-        parts = (m.indices.astype("int32"), m.indptr[:-1].astype("int32"), m.data)
-        columns, offsets, values = (torch.from_numpy(part).to(table.device) for part in parts)
-        return lambda: torch.nn.functional.embedding_bag(
-            columns, table, offsets, mode="sum", per_sample_weights=values
-        )
-
-    forward, backward = product(matrix, weight), product(matrix.T.tocsr(), upstream)
-    return lambda: (forward(), backward())
+    """`embedding_bag` on the matrix and on its transpose."""
+    forward, backward = (bag_product(m, weight.device) for m in (matrix, matrix.T.tocsr()))
+    return lambda: (forward(weight), backward(upstream))
 
 
 def dense(matrix, weight, upstream):

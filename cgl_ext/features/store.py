@@ -13,6 +13,7 @@ from cgl_ext.features.sparse import SparseRows, offsets_of
 # Features with less than this share of non-zeros are stored as sparse rows.
 SPARSE_BELOW = 0.04
 _MOST_JOINED = 1 << 22
+_SAMPLED_ROWS = 64
 
 Chunk = Tensor | SparseRows
 
@@ -45,18 +46,9 @@ class FeatureStore:
 
     @cached_property
     def density(self) -> float:
-        """The share of non-zeros. That of a dense chunk is taken from a sample of its rows."""
-        entries, start = 0.0, 0
-        for chunk in self.chunks:
-            if isinstance(chunk, SparseRows):
-                entries += len(chunk.values)
-            else:
-                sample = torch.arange(0, len(chunk), len(chunk) // 32 + 1, device=self.device)
-                if self.verify:
-                    self.verify(start + sample)
-                entries += int(chunk[sample].count_nonzero()) * len(chunk) / len(sample)
-            start += len(chunk)
-        return entries / max(len(self) * self.width, 1)
+        """The share of non-zeros in a sample of rows, which does not depend on the chunks."""
+        sample = torch.arange(0, len(self), len(self) // _SAMPLED_ROWS + 1, device=self.device)
+        return len(self.sparse(sample).values) / max(len(sample) * self.width, 1)
 
     def dense(self, nodes: Tensor) -> Tensor:
         """The rows of `nodes`, [len(nodes), width]."""

@@ -26,6 +26,13 @@ class _Matrix(NamedTuple):
     values: Tensor | None = None
 
 
+class Packed(NamedTuple):
+    """A weight's tensors, and their copy in the layout that is best for steps; empty on a GPU."""
+
+    tensors: AdamTensors
+    values: Tensor
+
+
 def _prepared(rows: SparseRows, transposed: bool) -> _Matrix:
     """The matrix, or its transpose, in the form that its device's kernels read."""
     height, width = rows.shape[::-1] if transposed else rows.shape
@@ -106,21 +113,33 @@ class SparseInputs(Inputs):
             return LayerGradients(first, bias[0], None if second is None else second[0])
         return LayerGradients(first, bias, second)
 
+    def pack(self, w1: AdamTensors) -> Packed:
+        """Take out the rows of w1 that are not `idle`, for `step` to work on."""
+        self._check(w1.weight)
+        values = self.empty(_C.first_layer_packed_size(self, w1))
+        if len(values):
+            _C.first_layer_pack(self, w1, values, False)
+        return Packed(w1, values)
+
+    def unpack(self, w1: Packed) -> None:
+        """Put those rows back. No version counter is advanced."""
+        if len(w1.values):
+            _C.first_layer_pack(self, *w1, True)
+
     def step(
         self,
         hidden: Hidden,
         upstream: Upstream,
-        w1: AdamTensors,
+        w1: Packed,
         b1: AdamTensors | None,
         settings: AdamSettings,
     ) -> Tensor | None:
-        """Take Adam's step on b1 and on the rows of w1 that are not `idle`, bring `hidden` up to
-        date with them, and return the gradient of w2. No version counter is advanced."""
-        self._check(w1.weight)
+        """Take Adam's step on b1 and on the packed rows of w1, bring `hidden` up to date with
+        them, and return the gradient of w2. No version counter is advanced."""
         self.transposes, w2 = self._transposes, upstream.w2
         of_w2 = None if w2 is None else self.empty(1, *w2.shape)
         workspace = self._workspace(hidden, w2)
-        _C.first_layer_step(self, upstream, hidden.values, w1, b1, settings, of_w2, workspace)
+        _C.first_layer_step(self, upstream, hidden.values, *w1, b1, settings, of_w2, workspace)
         return None if of_w2 is None else of_w2[0]
 
     @cached_property

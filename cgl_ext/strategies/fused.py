@@ -45,6 +45,7 @@ class FusedLayer:
         self.w1, self.b1, self.w2 = (names.get(id(w), "") for w in layer.weights())
         self.hidden = self.inputs.new_hidden(layer.weights()[0].shape[1])
         self.ahead = isinstance(self.inputs, SparseInputs)  # Whether a step updates `hidden`.
+        self.packed: Any = None
 
 
 class FusedSteps:
@@ -73,8 +74,9 @@ class FusedSteps:
         self._tensors: dict[str, Any] = {"": None} | self.optimizer.tensors(self._penalty)
         self._since = self.optimizer.settings.count.clone()
         for each in self.layers:
-            if each.ahead:
+            if isinstance(each.inputs, SparseInputs):
                 first = self.weight(each.w1), self.weight(each.b1)
+                each.packed = each.inputs.pack(self._tensors[each.w1])
                 each.inputs.forward(each.hidden, *first, None, probe=False)
         # Autograd is told now, because a step may save the weights before they are released.
         increment_version(self.parameters)
@@ -88,7 +90,8 @@ class FusedSteps:
         self._stop_watching, self.usable = None, self.usable and not self.in_step
         for each in self.layers:
             if isinstance(each.inputs, SparseInputs):
-                w1 = self._tensors[each.w1]
+                each.inputs.unpack(each.packed)
+                w1, each.packed = each.packed.tensors, None
                 adam_idle_steps(w1, each.inputs.idle, self.optimizer.settings, self._since)
         self._tensors = {}
 
@@ -176,7 +179,7 @@ class FusedSteps:
         settings, gradients = self.optimizer.advance(), dict(slope.others)
         for each, upstream in zip(self.layers, slope.upstream, strict=True):
             if isinstance(each.inputs, SparseInputs):
-                first = self._tensors[each.w1], self._tensors[each.b1]
+                first = each.packed, self._tensors[each.b1]
                 of_w2: Any = each.inputs.step(each.hidden, upstream, *first, settings)
             else:
                 of_w1, of_b1, of_w2 = each.inputs.backward(each.hidden, each.hidden, upstream)

@@ -73,9 +73,20 @@ CGL_KERNEL(void, first_layer_backward,
             const Tensor& of_w1, const Tensor& of_b1, const Tensor& of_w2,
             const Tensor& workspace));
 
-// The backward pass, Adam's step on the used rows of w1 and on b1 (whose tensors may be None), and
-// the next forward pass as far as `hidden`, which is its own gate. No gradient but w2's is stored.
+// The elements in which steps want w1's tensors packed; 0 if they work on the tensors themselves.
+CGL_KERNEL(int64_t, first_layer_packed_size,
+           (const Context& ctx, const LayerInputs& inputs, const AdamTensors& w1));
+
+// Copies the used rows of w1's tensors into `packed`, or `back` out of it.
+CGL_CPU_KERNEL(void, first_layer_pack,
+               (const Context& ctx, const LayerInputs& inputs, const AdamTensors& w1,
+                const Tensor& packed, bool back));
+
+// The backward pass, Adam's step on the used rows of w1, or on their `packed` copy, and on b1
+// (whose tensors may be None), and the next forward pass as far as `hidden`, which is its own gate.
+// No gradient but w2's is stored.
 CGL_KERNEL(void, first_layer_step,
            (const Context& ctx, const LayerInputs& inputs, const LayerUpstream& upstream,
-            const Tensor& hidden, const AdamTensors& w1, const AdamTensors& b1,
-            const AdamSettings& settings, const Tensor& of_w2, const Tensor& workspace));
+            const Tensor& hidden, const AdamTensors& w1, const Tensor& packed,
+            const AdamTensors& b1, const AdamSettings& settings, const Tensor& of_w2,
+            const Tensor& workspace));

@@ -1,6 +1,6 @@
 // Threads take slices of the hidden units, 128 bytes wide, through the whole chain of products. A
-// step sums each weight's gradient in registers, updates the weight there and then, and computes
-// the next hidden layer while the new weights are in cache. Only the product with w2 needs all
+// step sums a slice's gradient, updates its weights and computes its next hidden layer, all while
+// the slice is in the core's cache. Only the product with w2 needs all
 // slices, and threads share its rows.
 #include <omp.h>
 
@@ -17,6 +17,13 @@ int64_t hidden_size(int64_t rows, int64_t h) {
 template <class T>
 T* hidden_layer(const Tensor& tensor, const char* name, const LayerShape& shape) {
   return tensor ? shaped<T>(tensor, name, {hidden_size<T>(shape.rows, shape.h)}) : nullptr;
+}
+
+// The packed weights are [slice][used row][weight, mean, square, and any penalty's two][strip]. In
+// rows of the model's own matrix, two cores' prefetchers would fight over neighbouring slices.
+template <class T>
+int64_t packed_size(const LayerShape& shape, const AdamArrays<T>& arrays) {
+  return hidden_size<T>(shape.columns, shape.h) * (arrays.importance ? 5 : 3);
 }
 
 // Only as many threads as there are slices need working memory.
@@ -139,18 +146,48 @@ void first_layer_backward(const Context& ctx, const LayerInputs& inputs,
           in, slice.of(gates), slice.of(layer),
           [&](int64_t group, Strip<T> sum) { slice.write(of_bias, group, sum); });
       if (!of_weight) return;
-      const auto finish = [=](int64_t, int64_t row, Strip<T> sum) __attribute__((always_inline)) {
-        for (Vec<T>& v : sum.at) v = !signs ? v : v > 0 ? splat(T(1)) : v < 0 ? splat(T(-1)) : v;
-        slice.write(of_weight, row, sum);
-      };
-      slice.backward_to_weights(transposes, std::array<const T*, 1>{of_weight}, finish);
+      slice.backward_to_weights(transposes);
+      slice.write_gradient(of_weight, signs);
     });
   });
 }
 
+int64_t first_layer_packed_size(const Context&, const LayerInputs& inputs, const AdamTensors& w1) {
+  return with_real(w1.weight, [&]<class T>(T) {
+    return packed_size<T>(LayerShape(inputs, w1.weight.shape[1]), AdamArrays<T>(w1));
+  });
+}
+
+// Threads take whole rows here, so that each of the model's cache lines is touched by one core.
+void first_layer_pack(const Context& ctx, const LayerInputs& inputs, const AdamTensors& w1,
+                      const Tensor& packed, bool back) {
+  expect_dims(w1.weight, "w1", 2);
+  with_real(w1.weight, [&]<class T>(T) {
+    const LayerShape shape(inputs, w1.weight.shape[1]);
+    const AdamArrays<T> arrays(w1);
+    T* const data = shaped<T>(packed, "packed", {packed_size<T>(shape, arrays)});
+    T* const matrices[] = {arrays.weight, arrays.mean, arrays.square,
+                           const_cast<T*>(arrays.importance), const_cast<T*>(arrays.anchor)};
+    const int planes = arrays.importance ? 5 : 3;
+#pragma omp parallel for num_threads(ctx.threads) if (packed.numel() > 1 << 16)
+    for (int64_t i = 0; i < shape.columns; ++i) {
+      for (int plane = 0; plane < (back ? 3 : planes); ++plane) {
+        T* const row = matrices[plane] + shape.used[i] * shape.h;
+        for (int64_t unit = 0; unit < round_up(shape.h, kSlice<T>); unit += kLanes<T>) {
+          const int64_t strip = (unit / kSlice<T> * shape.columns + i) * planes + plane;
+          T* const place = data + strip * kSlice<T> + unit % kSlice<T>;
+          back ? store_inside(row, unit, shape.h, load(place))
+               : store(place, load_inside(row, unit, shape.h));
+        }
+      }
+    }
+  });
+}
+
 void first_layer_step(const Context& ctx, const LayerInputs& inputs, const LayerUpstream& upstream,
-                      const Tensor& hidden, const AdamTensors& w1, const AdamTensors& b1,
-                      const AdamSettings& settings, const Tensor& of_w2, const Tensor& workspace) {
+                      const Tensor& hidden, const AdamTensors& w1, const Tensor& packed,
+                      const AdamTensors& b1, const AdamSettings& settings, const Tensor& of_w2,
+                      const Tensor& workspace) {
   CGL_CHECK(hidden, "a step needs the hidden layer");
   expect_dims(w1.weight, "w1", 2);
   with_real(hidden, [&]<class T>(T) {
@@ -161,19 +198,15 @@ void first_layer_step(const Context& ctx, const LayerInputs& inputs, const Layer
     const AdamStep<T> step = clock.step<T>(*clock.count);
     T* const layer = hidden_layer<T>(hidden, "hidden", in);
     const auto chain = tiles_of<T>(inputs.chain), transposes = tiles_of<T>(inputs.transposes);
-    const std::array<const T*, 5> arrays{weights.weight, weights.mean, weights.square,
-                                         weights.importance, weights.anchor};
-    for_slices<T>(ctx, in, in.c, workspace, [&](const Slice<T> slice, const Strips<T>& strips) {
+    T* const own = shaped<T>(packed, "packed", {packed_size<T>(in, weights)});
+    for_slices<T>(ctx, in, in.c, workspace, [&](const Slice<T> slice, const Strips<T>&) {
       Strip<T> bias{};
       slice.backward_to_hidden(in, slice.of(layer), slice.of(layer), [&](int64_t, Strip<T> sum) {
-        if (biases.weight) bias = slice.descend(biases, step, 0, sum);
+        if (biases.weight) bias = slice.descend(biases, step, sum);
       });
-      const auto finish = [slice, weights, step, to = strips.weights](int64_t column, int64_t row,
-                                                                      const Strip<T>& sum)
-                              __attribute__((always_inline)) {
-                                to[column] = slice.descend(weights, step, row, sum);
-                              };
-      slice.backward_to_weights(transposes, arrays, finish);
+      slice.backward_to_weights(transposes);
+      weights.importance ? slice.template descend_packed<5>(own, step)
+                         : slice.template descend_packed<3>(own, step);
       slice.forward(chain, bias, nullptr, slice.of(layer));
     });
   });

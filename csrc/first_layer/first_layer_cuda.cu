@@ -255,9 +255,14 @@ void first_layer_backward(const Context& ctx, const LayerInputs& inputs,
   });
 }
 
+int64_t first_layer_packed_size(const Context&, const LayerInputs&, const AdamTensors&) {
+  return 0;
+}
+
 void first_layer_step(const Context& ctx, const LayerInputs& inputs, const LayerUpstream& upstream,
-                      const Tensor& hidden, const AdamTensors& w1, const AdamTensors& b1,
-                      const AdamSettings& settings, const Tensor& of_w2, const Tensor& workspace) {
+                      const Tensor& hidden, const AdamTensors& w1, const Tensor&,
+                      const AdamTensors& b1, const AdamSettings& settings, const Tensor& of_w2,
+                      const Tensor& workspace) {
   CGL_CHECK(hidden, "a step needs the hidden layer");
   expect_dims(w1.weight, "w1", 2);
   with_real(hidden, [&]<class T>(T) {

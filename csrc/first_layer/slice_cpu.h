@@ -97,7 +97,7 @@ class Slice {
         hidden[row].at[v] = !rectified ? value : open <= 0 ? Vec<T>{} : value;
       }
     };
-    multiply_strip(chain.back(), from, hidden, finish, [](int64_t) {});
+    multiply_strip(chain.back(), from, hidden, finish);
   }
 
   // Leaves the hidden layer's gradient in the strips, writes w2's, and calls with_bias(group, the
@@ -144,36 +144,47 @@ class Slice {
     }
   }
 
-  // Goes on from there, and calls finish(column of x, its row of w1, that row's gradient). Shortly
-  // before, the row is fetched from each of `arrays` that is not null.
-  template <class Finish, size_t Count>
-  CGL_INLINE void backward_to_weights(const std::vector<Tiles<T>>& transposes,
-                                      const std::array<const T*, Count> arrays,
-                                      Finish finish) const {
+  // Goes on from there, and leaves the gradient of the used rows of w1 in place of the weights.
+  void backward_to_weights(const std::vector<Tiles<T>>& transposes) const {
     int side = 0;
     for (size_t i = transposes.size() - 1; i > 0; --i, side ^= 1) {
       multiply_strip(transposes[i], strips_.rows[side], strips_.rows[side ^ 1]);
     }
-    const int32_t* const used = shape_.used;
-    const int64_t h = shape_.h, first = first_;
-    multiply_strip(
-        transposes[0], strips_.rows[side], strips_.weights,
-        [&](int64_t column, const Strip<T>& sum)
-            __attribute__((always_inline)) { finish(column, used[column], sum); },
-        [=](int64_t column) __attribute__((always_inline)) {
-          for (const T* array : arrays) {
-            if (array) fetch_strip(array + used[column] * h + first);
-          }
-        });
+    multiply_strip(transposes[0], strips_.rows[side], strips_.weights);
   }
 
-  // Takes Adam's step on this slice of a row, and returns the new weights.
-  CGL_INLINE Strip<T> descend(const AdamArrays<T>& arrays, const AdamStep<T>& step, int64_t row,
+  // Writes that gradient, or its signs.
+  void write_gradient(T* of_w1, bool signs) const {
+    for (int64_t i = 0; i < shape_.columns; ++i) {
+      fetch_strip(of_w1 + shape_.used[std::min(i + 16, shape_.columns - 1)] * shape_.h + first_);
+      Strip<T> strip = strips_.weights[i];
+      for (Vec<T>& v : strip.at) v = !signs ? v : v > 0 ? splat(T(1)) : v < 0 ? splat(T(-1)) : v;
+      write(of_w1, shape_.used[i], strip);
+    }
+  }
+
+  // Replaces that gradient with the new weights, after Adam's step on the packed ones.
+  template <int Planes>
+  void descend_packed(T* packed, const AdamStep<T> step) const {
+    T* const own = packed + first_ * shape_.columns * Planes;
+    AdamArrays<T> arrays;
+    arrays.weight = own, arrays.mean = own + kSlice<T>, arrays.square = own + 2 * kSlice<T>;
+    if (Planes > 3) arrays.importance = own + 3 * kSlice<T>, arrays.anchor = own + 4 * kSlice<T>;
+    Strip<T>* const strips = strips_.weights;
+    for (int64_t i = 0, columns = shape_.columns; i < columns; ++i) {
+#pragma GCC unroll 8
+      for (int v = 0; v < kStripVectors; ++v) {
+        const Elements<T, true> at{i * Planes * kSlice<T> + v * kLanes<T>, kLanes<T>};
+        strips[i].at[v] = arrays.update(at, step, strips[i].at[v]);
+      }
+    }
+  }
+
+  // Takes Adam's step on this slice of the bias, and returns the new one.
+  CGL_INLINE Strip<T> descend(const AdamArrays<T>& arrays, const AdamStep<T>& step,
                               const Strip<T>& gradient) const {
     Strip<T> moved{};
-    for_row(row, [&](int v, auto at) __attribute__((always_inline)) {
-      moved.at[v] = arrays.update(at, step, gradient.at[v]);
-    });
+    for_row(0, [&](int v, auto at) { moved.at[v] = arrays.update(at, step, gradient.at[v]); });
     return moved;
   }
 

@@ -6,18 +6,12 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 #include <vector>
 
 #include "common/simd.h"
 #include "first_layer/first_layer.h"
 
 namespace cgl::CGL_BACKEND {
-
-inline int64_t tunable(const char* name, int64_t usual) {
-  const char* text = std::getenv(name);
-  return text ? std::atol(text) : usual;
-}
 
 inline constexpr int64_t kStripBytes = 128;
 inline constexpr int kStripVectors = kStripBytes / kVectorBytes;
@@ -61,7 +55,7 @@ struct Tiles {
 
   // Blocks pay only if their segments are long enough to make up for the sums that they carry over.
   static int64_t blocks(int64_t height, int64_t width, int64_t entries) {
-    const int64_t kBlockColumns = tunable("K_BLOCK", 2048), kLeastLength = tunable("K_LEAST", 8);
+    constexpr int64_t kBlockColumns = 1536, kLeastLength = 8;
     const int64_t affordable = entries / std::max<int64_t>(height * kLeastLength, 1);
     return std::max<int64_t>(std::min(ceil_div(width, kBlockColumns), affordable), 1);
   }
@@ -78,7 +72,7 @@ template <class T, class ForEntries>
 void write_tiles(const Tensor& bytes, int64_t height, int64_t width, int64_t entries,
                  ForEntries for_entries) {
   constexpr int64_t kLongest = 64;  // Longer segments are not worth telling apart.
-  const int64_t kWindow = tunable("K_WINDOW", 512);
+  constexpr int64_t kWindow = 512;
   CGL_CHECK(bytes.numel() >= Tiles<T>::bytes(height, width, entries), "`tiles` is too small");
   const Tiles<T> tiles(bytes);
   const int64_t blocks = Tiles<T>::blocks(height, width, entries);
@@ -128,17 +122,15 @@ void write_tiles(const Tensor& bytes, int64_t height, int64_t width, int64_t ent
 }
 
 // Calls finish(row, sum) with each row of matrix @ from. Unfinished sums wait in `waiting`.
-// prepare(row) is called a few rows before finish(row), to fetch what that will need.
-template <class T, class Finish, class Prepare>
+template <class T, class Finish>
 CGL_INLINE void multiply_strip(const Tiles<T>& matrix, const Strip<T>* from, Strip<T>* waiting,
-                               Finish finish, Prepare prepare) {
-  const int64_t kAhead = tunable("K_AHEAD", 4);
+                               Finish finish) {
+  constexpr int64_t kAhead = 4;
   const Entry<T>* entry = matrix.entries();
   const Segment* const segments = matrix.segments();
   for (int64_t i = 0, count = matrix.counts[1]; i < count; ++i) {
     const Segment segment = segments[i], ahead = segments[std::min(i + kAhead, count - 1)];
     fetch_strip(waiting + ahead.row);
-    if (ahead.ends) prepare(ahead.row);
     // Two sums take turns at the entries, which hides the latency of an addition.
     Strip<T> even{}, odd{};
     if (segment.continues) even = waiting[segment.row];
@@ -164,8 +156,7 @@ CGL_INLINE void multiply_strip(const Tiles<T>& matrix, const Strip<T>* from, Str
 template <class T>
 __attribute__((noinline)) void multiply_strip(const Tiles<T>& matrix, const Strip<T>* from,
                                               Strip<T>* to) {
-  multiply_strip(
-      matrix, from, to, [=](int64_t row, const Strip<T>& sum) { to[row] = sum; }, [](int64_t) {});
+  multiply_strip(matrix, from, to, [=](int64_t row, const Strip<T>& sum) { to[row] = sum; });
 }
 
 }  // namespace cgl::CGL_BACKEND

@@ -72,7 +72,9 @@ class Case:
         hidden = self.inputs.new_hidden(len(self.weights[1]))
         self.inputs.forward(hidden, *self.weights)
         settings = AdamSettings(count, 0.01, 0.1)
-        of_w2 = self.inputs.step(hidden, self.upstream(), *after, settings)
+        packed = self.inputs.pack(after[0])
+        of_w2 = self.inputs.step(hidden, self.upstream(), packed, after[1], settings)
+        self.inputs.unpack(packed)
         return before, after, settings, of_w2, self.inputs.forward(hidden, None, None, None).probed
 
 
