@@ -17,7 +17,7 @@ def stored_nodes(learner):
 @contextmanager
 def recording_draws(learner):
     """Yields a function that gives the draws of the tasks that a new `learner` has learned."""
-    kind, weights, probed = type(learner.strategy), [], [learner.classes[:0]]
+    kind, weights, probed = type(learner.strategy), [], [learner.classes[:0].to(learner.device)]
     prepare, declare = kind.before_task, Task.probe
 
     def before_task(strategy, model, task):

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -64,6 +65,8 @@ def test_native_calls_refuse_mixed_devices_and_kernels_for_cpus(machine):
     here, there = torch.ones(2), torch.ones(2).cuda()
     with pytest.raises(ValueError, match="on one device"):
         _C.mmd2(here, there)
+    with pytest.raises(ValueError, match="on one device"):
+        _C.first_layer_backward(there, SimpleNamespace(w2=here, of_out=there, of_probed=None))
     with pytest.raises(ValueError, match="takes CPU tensors"):
         _C.mlp_forward(there)
 

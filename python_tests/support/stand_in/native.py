@@ -2,8 +2,12 @@
 
 import ctypes
 import re
+from collections import namedtuple
 from functools import cache, partial
 from pathlib import Path
+
+import torch
+from torch.utils._pytree import tree_map
 
 from cgl_ext import _C
 from stand_in.machine import EMULATED
@@ -20,13 +24,14 @@ def native_functions(machine):
 
 
 def call(machine, name, function, *args):
+    args = tree_map(as_struct, args)
     with unwatched():
         tensors = tensors_in(args)
         if not first_gpu(tensors):
             return function(*args)
         if len({*map(device_of, tensors)}) > 1:
             raise ValueError("the tensors of one call must be on one device")
-        if name in cpu_only():
+        if machine.emulate and name in cpu_only():  # A CPU kernel may ask for its own helpers.
             raise ValueError(f"{name} takes CPU tensors")
         run = partial(emulated, function) if machine.emulate else function
         before = launch_count().value
@@ -49,7 +54,27 @@ def launch_count():
     return ctypes.c_int64.in_dll(ctypes.CDLL(_C.__file__), "cgl_emulated_launches")
 
 
+def as_struct(value):
+    """The fields that a kernel would read from an object, as they are at this moment."""
+    if isinstance(value, torch.Tensor | int | float | str | None):
+        return value
+    names = set(dir(value))
+    for struct in structs():
+        if names.issuperset(struct._fields):
+            return struct(*(tree_map(as_struct, getattr(value, name)) for name in struct._fields))
+    return value
+
+
+@cache
+def structs():
+    found = re.findall(r"^ +CGL_FIELDS\(([^)]+)\)", headers(), re.MULTILINE)
+    return [namedtuple("Struct", fields) for fields in sorted(found, key=len, reverse=True)]
+
+
+def headers():
+    return "".join(map(Path.read_text, Path(__file__).parents[3].glob("csrc/*/*.h")))
+
+
 @cache
 def cpu_only():
-    headers = "".join(map(Path.read_text, Path(__file__).parents[3].glob("csrc/*/*.h")))
-    return set(re.findall(r"^CGL_CPU_KERNEL\([^,]+,\s*(\w+)", headers, re.MULTILINE))
+    return set(re.findall(r"^CGL_CPU_KERNEL\([^,]+,\s*(\w+)", headers(), re.MULTILINE))
