@@ -15,7 +15,7 @@ MOST_LAUNCHES = {
     "lwf": (35, 34),
     "gem": (68, 30),
     "twp": (51, 43),
-    "tem": (12,12),
+    "tem": (12, 12),
     "metaclgraph": (64, 62),
     **dict.fromkeys(["bare+ssrm", "joint+ssrm", "ewc+ssrm", "mas+ssrm"], (28, 25)),
     "ergnn+ssrm": (33, 30),
