@@ -69,7 +69,7 @@ class SparseInputs(Inputs):
         self.transposes: list[_Matrix] = []
 
     def new_hidden(self, width: int, kept: bool = True) -> Hidden:
-        return Hidden(self.empty(_C.first_layer_hidden_size(self.like, self.rows, width)), width)
+        return Hidden(self._sliced(self.rows, width).flatten(), width)
 
     def forward(
         self,
@@ -97,12 +97,14 @@ class SparseInputs(Inputs):
         cuts: Tensor | None = None,
     ) -> LayerGradients:
         """With `cuts`, the gradients of b1 and w2 have a first axis: one for each run of hidden
-        rows between two cuts."""
+        rows between two cuts. That of w1 may also be "sliced": [slices, used rows, slice]."""
         self.transposes = self._transposes
         groups, h, w2 = 1 if cuts is None else len(cuts) - 1, hidden.width, upstream.w2
-        first = self.empty(self.width, h) if of_w1 else None
-        if first is not None and of_w1 == "values" and len(self.idle):
-            first.index_fill_(0, self.idle, 0)
+        first = self._sliced(len(self.used), h) if of_w1 in ("sliced", "signs") else None
+        if of_w1 == "values":
+            first = self.empty(self.width, h)
+            # One plain pass over all rows is quicker than a scattered one over most of them.
+            first.zero_() if 3 * len(self.idle) > self.width else first.index_fill_(0, self.idle, 0)
         bias, second = self.empty(groups, h), None if w2 is None else self.empty(groups, *w2.shape)
         layers, workspace = (gate.values, hidden.values), self._workspace(hidden, w2, groups)
         signs = of_w1 == "signs"
@@ -146,8 +148,12 @@ class SparseInputs(Inputs):
     def _transposes(self) -> list[_Matrix]:
         return [_prepared(matrix, True) for matrix in self._matrices]
 
+    def _sliced(self, rows: int, width: int) -> Tensor:
+        size = _C.first_layer_slice(self.like, width)
+        return self.empty(-(-width // size), rows, size)
+
     def _check(self, w1: Tensor) -> None:
-        if w1.shape[0] != self.width:
+        if w1.dim() < 3 and w1.shape[0] != self.width:
             raise ValueError(f"w1 must have {self.width} rows, got shape {list(w1.shape)}")
 
     def _workspace(self, hidden: Hidden, w2: Tensor | None, groups: int = 1) -> Tensor:

@@ -82,7 +82,7 @@ class Inputs:
         self, hidden: Hidden, gate: Hidden, upstream: Upstream, of_w1: str | None = "values"
     ) -> LayerGradients:
         """The gradients. That of w1 is left out, or given as its "values" or as its "signs"; the
-        signs are only meant for `forward`, and rows that it would not read are not written."""
+        signs are only meant for `forward`, and may be in a layout of the kernels' own."""
         raise NotImplementedError
 
 

@@ -23,8 +23,8 @@ def gram_of(gradients: Sequence[Sequence[Tensor]]) -> Tensor:
 
 def gram_of_runs(rows: Tensor, runs: Tensor, groups: Tensor, gram: Tensor) -> Tensor:
     """Add to `gram`, in place, the dot products of gradients that each have only some of a weight's
-    rows. `rows[runs[i]:runs[i + 1]]` are those that stand for one row of the weight, and `groups`
-    (int32, rising within a run) says which gradient each belongs to."""
+    rows. `rows[:, runs[i]:runs[i + 1]]` are the slices of those that stand for one row of the
+    weight, and `groups` (int32, rising within a run) says which gradient each belongs to."""
     _C.add_gram_of_runs(rows, runs, groups, gram, _partials(gram))
     return gram
 

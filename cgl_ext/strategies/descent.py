@@ -39,21 +39,18 @@ class Descent:
     _in_loss: dict[str, int] = field(init=False, default_factory=dict)
 
     def fuse(self, rivals: Sequence[Targets]) -> FusedSteps | None:
-        """The fused steps, ready for the next one, if the model and the strategies allow them."""
+        """The fused steps, if the model and the strategies allow them."""
         if not self._tried:
             self._tried = True
             if not self.adjusters and (not rivals or self.task.store.is_sparse):
                 self._start(rivals)
         if self.fused is None or not self.fused.usable:
             return None
-        if tuple(rivals) != (self.rivals.batches if self.rivals else ()):
-            return None
-        self.fused.resume()
-        return self.fused
+        return self.fused if tuple(rivals) == (self.rivals.batches if self.rivals else ()) else None
 
     def resume(self) -> None:
         """Take the weights back, if someone has used them since the last step."""
-        if self.fused:
+        if self.fused and self.fused.started:
             self.fused.resume()
 
     def release(self) -> None:

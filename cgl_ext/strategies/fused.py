@@ -60,7 +60,7 @@ class FusedSteps:
         self.usable = bool(first) and all(id(w) in self.names for w in self.parameters)
         own = {id(weight) for weight in self.parameters}
         self.others = {name: w for name, w in optimizer.weights.items() if id(w) not in own}
-        self.in_step = False
+        self.in_step = self.started = False
         self._stop_watching: Callable[[], None] | None = None
         self._weights_of: dict[tuple[Targets, ...], Tensor] = {}
 
@@ -70,7 +70,7 @@ class FusedSteps:
             self.release()
         if self._stop_watching or not self.usable:
             return
-        self._penalty = self.objective.penalty
+        self._penalty, self.started = self.objective.penalty, True
         self._tensors: dict[str, Any] = {"": None} | self.optimizer.tensors(self._penalty)
         self._since = self.optimizer.settings.count.clone()
         for each in self.layers:
@@ -167,6 +167,18 @@ class FusedSteps:
         labels, mask = self.labels
         weights = self.weights_of(parts)
         return head_cross_entropy(outputs[0].out, *self.head, labels, weights, mask)
+
+    def gradients_at(self, weights: Weights, row_weights: Tensor) -> tuple[Tensor, Weights]:
+        """Such a loss and its explicit gradients at any weights, while none are taken over."""
+        assert self.head is not None
+        (each,), (labels, mask) = self.layers, self.labels
+        w1, b1, w2 = (weights.get(name) for name in (each.w1, each.b1, each.w2))
+        out: Any = each.inputs.forward(each.hidden, w1, b1, w2, probe=False).out
+        bias = next((weights[name] for name in self.others), None)
+        loss = head_cross_entropy(out, self.head.matrix, bias, labels, row_weights, mask)
+        first = each.inputs.backward(each.hidden, each.hidden, Upstream(w2, loss.of_out))
+        found = dict(zip((each.w1, each.b1, each.w2), first, strict=True))
+        return loss.loss, {name: found.get(name, loss.of_bias) for name in weights}
 
     def slope_of(self, loss: HeadLoss) -> Slope:
         """The slope of such a loss. The only weight after the first layer is the head's bias."""

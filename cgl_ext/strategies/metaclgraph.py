@@ -52,7 +52,10 @@ class MetaCLGraph(Strategy):
             task.add_loss("replay", replay)
 
     def take_step(self, step: Step) -> Tensor:
-        inner = step.gradients(step.cross_entropy(None, self.task_alone), self.second_order)
+        if self.second_order:
+            inner = step.gradients(step.cross_entropy(None, self.task_alone), create_graph=True)
+        else:
+            _, inner = step.gradients_at(step.weights, self.task_alone)
         return (self.adam_step if self.update == "adam" else self.paper_step)(step, inner)
 
     def paper_step(self, step: Step, inner: Weights) -> Tensor:
@@ -98,9 +101,7 @@ def meta_gradients(
 ) -> tuple[Tensor, Weights, Weights]:
     """The meta loss and its gradients at the fast weights and at the weights. They are the same
     unless `by_inner` holds the fast weights' derivatives by the `inner` gradients."""
-    ahead = step.at({name: w.requires_grad_() for name, w in fast.items()})
-    loss = ahead.loss()
-    at_fast = ahead.gradients(loss)
+    loss, at_fast = step.gradients_at(fast)
     if not by_inner:
         return loss, at_fast, at_fast
     along = [inner[n].flatten() @ (by_inner[n] * at_fast[n]).flatten() for n in inner]

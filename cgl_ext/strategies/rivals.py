@@ -55,7 +55,7 @@ class FactoredRivals:
         loss = self.fused.cross_entropy(outputs, self.batches)
         self._upstream = upstream._replace(of_out=loss.of_out.add_(upstream.of_out))  # type: ignore[arg-type]
         of_w1, of_b1, of_w2 = self.inputs.backward(
-            layer.hidden, layer.hidden, self._upstream, cuts=self.cuts
+            layer.hidden, layer.hidden, self._upstream, "sliced", self.cuts
         )
         small = [of_w2.flatten(1), *([of_b1] if layer.b1 else [])]
         self._of_bias = {

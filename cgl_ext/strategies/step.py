@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from cgl_ext.nn.backbone import Weights
+from cgl_ext.nn.backbone import Weights, padded
 from cgl_ext.nn.plan import Part, Pass, Probe, Targets
 from cgl_ext.ops.perceptron import LayerOutputs
 from cgl_ext.ops.projection import add_combination, gram_of
@@ -97,6 +97,33 @@ class Step:
         self.descent.notice(loss)
         return gradients_of(loss, self.weights, create_graph)
 
+    def gradients_at(
+        self, weights: Weights, task_weights: Tensor | None = None
+    ) -> tuple[Tensor, Weights]:
+        """`loss()` and its gradients at any `weights`, without autograd where that is possible.
+
+        With `task_weights`, one for each example, the loss is their weighted cross-entropy alone.
+        """
+        fused, terms = self._fuse(()), self.descent.plain_terms()
+        if fused and fused.head and (terms or task_weights is not None):
+            self.descent.release()
+            if task_weights is None:
+                for name in self.task.objective.terms:
+                    _mark(name, self._reached, self.descent.reached)
+            rows = len(fused.labels[0])
+            of_rows = (
+                fused.weights_of(terms) if task_weights is None else padded(task_weights, rows)
+            )
+            with torch.no_grad():
+                return fused.gradients_at(weights, of_rows)
+        step = (
+            self
+            if weights is self.weights
+            else self.at({n: w.requires_grad_() for n, w in weights.items()})
+        )
+        loss = step.loss() if task_weights is None else step.cross_entropy(None, task_weights)
+        return loss, step.gradients(loss)
+
     def descend(self, gradients: Weights, scale: Tensor | None = None) -> None:
         """One Adam step on the model's own weights, with weight decay and the task's penalties.
 
@@ -155,6 +182,7 @@ class Step:
 
     def _slope(self, fused: FusedSteps) -> tuple[Tensor, list[LayerOutputs], Slope | None]:
         """The loss, the first layers' outputs, and the slope unless a hook has used a weight."""
+        fused.resume()
         outputs = fused.outputs()
         if fused.head and (terms := self.descent.plain_terms()):
             self.descent.reached.update(self.task.objective.terms)
@@ -179,7 +207,7 @@ class Step:
         term = self.task.objective.terms[name]
         value = self.cross_entropy(term) if isinstance(term, Targets) else term(self)
         mark = partial(_mark, name, self._reached, self.descent.reached)
-        value.register_hook(mark) if value.requires_grad else mark(value)
+        value.register_hook(mark) if value.requires_grad else mark()
         return value
 
     def _resolve(self, batch: Targets | None) -> Targets:
@@ -200,6 +228,6 @@ class Step:
         return self._outputs[part]
 
 
-def _mark(name: str, in_step: set[str], in_task: set[str], _: Tensor) -> None:
+def _mark(name: str, in_step: set[str], in_task: set[str], *_: Tensor) -> None:
     in_step.add(name)
     in_task.add(name)

@@ -23,6 +23,13 @@ struct LayerShape {
     probes = in.probes ? shaped<int32_t>(in.probes, "probes", {rows}) : nullptr;
   }
 
+  // The elements of w1 or its gradient, which may be sliced; null for None.
+  template <class T>
+  T* weight(const Tensor& tensor, const char* name, int64_t slice) const {
+    if (tensor.dims < 3) return matrix<T>(tensor, name);
+    return shaped<T>(tensor, name, {ceil_div(h, slice), columns, slice});
+  }
+
   // The elements of a matrix that has a column for each hidden unit; null for None.
   template <class T>
   T* matrix(const Tensor& tensor, const char* name) const {
@@ -37,10 +44,10 @@ struct Forward : LayerShape {
   T *out, *probed;
 
   Forward(const LayerInputs& in, int64_t h, const Tensor& w1, const Tensor& b1, const Tensor& w2,
-          const Tensor& out, const Tensor& probed)
+          const Tensor& out, const Tensor& probed, int64_t slice)
       : LayerShape(in, h),
         c(w2.shape[1]),
-        w1(matrix<T>(w1, "w1")),
+        w1(weight<T>(w1, "w1", slice)),
         b1(b1 ? shaped<T>(b1, "b1", {h}) : nullptr),
         w2(w2 ? shaped<T>(w2, "w2", {h, c}) : nullptr),
         out(w2 ? shaped<T>(out, "out", {rows, c}) : nullptr),

@@ -49,9 +49,10 @@ CGL_CPU_KERNEL(void, tile_rows,
                (const Context& ctx, const LayerMatrix& matrix, bool transposed,
                 const Tensor& tiles));
 
-// The elements that hold a hidden layer, in a layout private to these functions.
-CGL_KERNEL(int64_t, first_layer_hidden_size,
-           (const Context& ctx, const Tensor& like, int64_t rows, int64_t h));
+// The hidden units in one slice. A hidden layer is stored as [slices, rows, slice]. A w1 or a
+// gradient of it that has three dimensions is sliced too: it is [slices, used rows, slice], with
+// zeros after the last unit, and is quicker to read and write.
+CGL_KERNEL(int64_t, first_layer_slice, (const Context& ctx, const Tensor& like, int64_t h));
 
 // The bytes of workspace (uint8) that any of the functions below needs.
 CGL_KERNEL(int64_t, first_layer_workspace,

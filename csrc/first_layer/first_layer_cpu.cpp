@@ -98,8 +98,8 @@ void tile_rows(const Context&, const LayerMatrix& matrix, bool transposed, const
   });
 }
 
-int64_t first_layer_hidden_size(const Context&, const Tensor& like, int64_t rows, int64_t h) {
-  return with_real(like, [&]<class T>(T) { return hidden_size<T>(rows, h); });
+int64_t first_layer_slice(const Context&, const Tensor& like, int64_t) {
+  return with_real(like, []<class T>(T) { return kSlice<T>; });
 }
 
 int64_t first_layer_workspace(const Context& ctx, const LayerInputs& inputs, const Tensor& hidden,
@@ -115,14 +115,14 @@ void first_layer_forward(const Context& ctx, const LayerInputs& inputs, int64_t 
                          const Tensor& workspace) {
   CGL_CHECK(hidden, "the forward pass needs a hidden layer");
   with_real(hidden, [&]<class T>(T) {
-    const Forward<T> in(inputs, h, w1, b1, w2, out, probed);
+    const Forward<T> in(inputs, h, w1, b1, w2, out, probed, kSlice<T>);
     const T* const gates = hidden_layer<T>(gate, "gate", in);
     T* const layer = hidden_layer<T>(hidden, "hidden", in);
     if (in.w1) {
       const std::vector<Tiles<T>> chain = tiles_of<T>(inputs.chain);
       for_slices<T>(ctx, in, 0, workspace, [&](const Slice<T>& slice, const Strips<T>&) {
-        slice.load_weights(in.w1);
-        slice.forward(chain, slice.read(in.b1), slice.of(gates), slice.of(layer));
+        const Strip<T>* weights = w1.dims == 3 ? slice.of_sliced(in.w1) : slice.load_weights(in.w1);
+        slice.forward(chain, weights, slice.read(in.b1), slice.of(gates), slice.of(layer));
       });
     }
     if (in.out || in.probed) read_out(ctx, in, layer);
@@ -139,15 +139,17 @@ void first_layer_backward(const Context& ctx, const LayerInputs& inputs,
     const T* const gates = hidden_layer<T>(gate, "gate", in);
     const T* const layer = hidden_layer<T>(hidden, "hidden", in);
     T* const of_bias = shaped<T>(of_b1, "of_b1", {in.groups, in.h});
-    T* const of_weight = in.template matrix<T>(of_w1, "of_w1");
+    T* const of_weight = in.template weight<T>(of_w1, "of_w1", kSlice<T>);
     const std::vector<Tiles<T>> transposes = tiles_of<T>(inputs.transposes);
-    for_slices<T>(ctx, in, in.c, workspace, [&](const Slice<T> slice, const Strips<T>&) {
+    for_slices<T>(ctx, in, in.c, workspace, [&](const Slice<T> slice, const Strips<T>& strips) {
       slice.backward_to_hidden(
           in, slice.of(gates), slice.of(layer),
           [&](int64_t group, Strip<T> sum) { slice.write(of_bias, group, sum); });
       if (!of_weight) return;
-      slice.backward_to_weights(transposes);
-      slice.write_gradient(of_weight, signs);
+      Strip<T>* const to = of_w1.dims == 3 ? slice.of_sliced(of_weight) : strips.weights;
+      slice.backward_to_weights(transposes, to);
+      if (signs) slice.take_signs(to);
+      if (of_w1.dims == 2) slice.write_gradient(of_weight);
     });
   });
 }
@@ -199,15 +201,15 @@ void first_layer_step(const Context& ctx, const LayerInputs& inputs, const Layer
     T* const layer = hidden_layer<T>(hidden, "hidden", in);
     const auto chain = tiles_of<T>(inputs.chain), transposes = tiles_of<T>(inputs.transposes);
     T* const own = shaped<T>(packed, "packed", {packed_size<T>(in, weights)});
-    for_slices<T>(ctx, in, in.c, workspace, [&](const Slice<T> slice, const Strips<T>&) {
+    for_slices<T>(ctx, in, in.c, workspace, [&](const Slice<T> slice, const Strips<T>& strips) {
       Strip<T> bias{};
       slice.backward_to_hidden(in, slice.of(layer), slice.of(layer), [&](int64_t, Strip<T> sum) {
         if (biases.weight) bias = slice.descend(biases, step, sum);
       });
-      slice.backward_to_weights(transposes);
+      slice.backward_to_weights(transposes, strips.weights);
       weights.importance ? slice.template descend_packed<5>(own, step)
                          : slice.template descend_packed<3>(own, step);
-      slice.forward(chain, bias, nullptr, slice.of(layer));
+      slice.forward(chain, strips.weights, bias, nullptr, slice.of(layer));
     });
   });
 }

@@ -1,6 +1,6 @@
 // A block takes one row of a sparse product, and what follows the product is fused into it: the
 // bias and the gate, or Adam's step, so that the gradient is never stored. A step is five launches
-// for one mix. The hidden layer is row-major.
+// for one mix. All hidden units are one slice.
 #include "common/elementwise_cuda.h"
 
 #include "adam/moments.h"
@@ -169,7 +169,7 @@ __global__ void back_to_weights(SparseTimesDense<T> x, Backward<T> in, Buffers<T
   __syncthreads();
   if (blockIdx.x < x.rows) {
     return sum_row_strip<T, N>(x, [&](int64_t column, int64_t unit, T sum) {
-      of_weight(in.used[column] * in.h + unit, sum, constants);
+      of_weight((in.used ? in.used[column] : column) * in.h + unit, sum, constants);
     });
   }
   const int64_t group = (blockIdx.x - x.rows) / (in.c + 1), k = (blockIdx.x - x.rows) % (in.c + 1);
@@ -211,9 +211,7 @@ T* hidden_layer(const Tensor& tensor, const char* name, const LayerShape& shape)
 
 int64_t tiles_size(const Context&, const Tensor&, int64_t, int64_t) { return 0; }
 
-int64_t first_layer_hidden_size(const Context&, const Tensor&, int64_t rows, int64_t h) {
-  return rows * h;
-}
+int64_t first_layer_slice(const Context&, const Tensor&, int64_t h) { return h; }
 
 int64_t first_layer_workspace(const Context&, const LayerInputs& inputs, const Tensor& hidden,
                               int64_t h, int64_t c, int64_t groups) {
@@ -228,7 +226,8 @@ void first_layer_forward(const Context& ctx, const LayerInputs& inputs, int64_t 
                          const Tensor& workspace) {
   CGL_CHECK(hidden, "the forward pass needs a hidden layer");
   with_real(hidden, [&]<class T>(T) {
-    const Forward<T> in(inputs, h, w1, b1, w2, out, probed);
+    Forward<T> in(inputs, h, w1, b1, w2, out, probed, h);
+    if (w1.dims == 3) in.used = nullptr;
     T* const layer = hidden_layer<T>(hidden, "hidden", in);
     if (in.w1) {
       fill_hidden<T>(ctx, inputs, in, {Workspace(workspace), in, 0, 1}, in.w1,
@@ -246,11 +245,12 @@ void first_layer_backward(const Context& ctx, const LayerInputs& inputs,
                           const Tensor& of_w2, const Tensor& workspace) {
   CGL_CHECK(gate && hidden, "the backward pass needs a gate and a hidden layer");
   with_real(hidden, [&]<class T>(T) {
-    const Backward<T> in(inputs, of_b1.shape[1], upstream, cuts, of_w2);
+    Backward<T> in(inputs, of_b1.shape[1], upstream, cuts, of_w2);
+    if (of_w1.dims == 3) in.used = nullptr;
     go_backward<T>(ctx, inputs, in, hidden_layer<T>(gate, "gate", in),
                    hidden_layer<T>(hidden, "hidden", in),
                    {Workspace(workspace), in, in.c, in.groups}, bool(of_w1),
-                   Keep<T>{in.template matrix<T>(of_w1, "of_w1"), signs},
+                   Keep<T>{in.template weight<T>(of_w1, "of_w1", in.h), signs},
                    Keep<T>{shaped<T>(of_b1, "of_b1", {in.groups, in.h}), false});
   });
 }

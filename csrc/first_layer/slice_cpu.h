@@ -45,6 +45,11 @@ class Slice {
                  : nullptr;
   }
 
+  // This slice of a sliced w1.
+  Strip<T>* of_sliced(const T* w1) const {
+    return reinterpret_cast<Strip<T>*>(const_cast<T*>(w1) + first_ * shape_.columns);
+  }
+
   // Calls body(v, at) for each vector of this slice of one row of a matrix that is h wide.
   template <class Body>
   CGL_INLINE void for_row(int64_t row, Body body) const {
@@ -74,17 +79,18 @@ class Slice {
     for_row(row, [&](int v, auto at) { at.store(matrix, strip.at[v]); });
   }
 
-  void load_weights(const T* w1) const {
+  // Copies this slice of the used rows of w1.
+  const Strip<T>* load_weights(const T* w1) const {
     for (int64_t i = 0; i < shape_.columns; ++i) {
       fetch_strip(w1 + shape_.used[std::min(i + 16, shape_.columns - 1)] * shape_.h + first_);
       strips_.weights[i] = read(w1, shape_.used[i]);
     }
+    return strips_.weights;
   }
 
-  // Computes the hidden layer from the loaded weights.
-  void forward(const std::vector<Tiles<T>>& chain, const Strip<T> bias, const Strip<T>* gate,
-               Strip<T>* hidden) const {
-    const Strip<T>* from = strips_.weights;
+  // Computes the hidden layer from this slice of the weights.
+  void forward(const std::vector<Tiles<T>>& chain, const Strip<T>* from, const Strip<T> bias,
+               const Strip<T>* gate, Strip<T>* hidden) const {
     for (size_t i = 0; i + 1 < chain.size(); ++i) {
       multiply_strip(chain[i], from, strips_.rows[i % 2]);
       from = strips_.rows[i % 2];
@@ -144,26 +150,30 @@ class Slice {
     }
   }
 
-  // Goes on from there, and leaves the gradient of the used rows of w1 in place of the weights.
-  void backward_to_weights(const std::vector<Tiles<T>>& transposes) const {
+  // Goes on from there, and writes the gradient of the used rows of w1.
+  void backward_to_weights(const std::vector<Tiles<T>>& transposes, Strip<T>* to) const {
     int side = 0;
     for (size_t i = transposes.size() - 1; i > 0; --i, side ^= 1) {
       multiply_strip(transposes[i], strips_.rows[side], strips_.rows[side ^ 1]);
     }
-    multiply_strip(transposes[0], strips_.rows[side], strips_.weights);
+    multiply_strip(transposes[0], strips_.rows[side], to);
   }
 
-  // Writes that gradient, or its signs.
-  void write_gradient(T* of_w1, bool signs) const {
+  void take_signs(Strip<T>* gradient) const {
     for (int64_t i = 0; i < shape_.columns; ++i) {
-      fetch_strip(of_w1 + shape_.used[std::min(i + 16, shape_.columns - 1)] * shape_.h + first_);
-      Strip<T> strip = strips_.weights[i];
-      for (Vec<T>& v : strip.at) v = !signs ? v : v > 0 ? splat(T(1)) : v < 0 ? splat(T(-1)) : v;
-      write(of_w1, shape_.used[i], strip);
+      for (Vec<T>& v : gradient[i].at) v = v > 0 ? splat(T(1)) : v < 0 ? splat(T(-1)) : v;
     }
   }
 
-  // Replaces that gradient with the new weights, after Adam's step on the packed ones.
+  // Copies a gradient that was written in place of the weights.
+  void write_gradient(T* of_w1) const {
+    for (int64_t i = 0; i < shape_.columns; ++i) {
+      fetch_strip(of_w1 + shape_.used[std::min(i + 16, shape_.columns - 1)] * shape_.h + first_);
+      write(of_w1, shape_.used[i], strips_.weights[i]);
+    }
+  }
+
+  // Replaces such a gradient with the new weights, after Adam's step on the packed ones.
   template <int Planes>
   void descend_packed(T* packed, const AdamStep<T> step) const {
     T* const own = packed + first_ * shape_.columns * Planes;

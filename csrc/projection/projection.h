@@ -21,8 +21,8 @@ CGL_KERNEL(void, add_gram,
             const Tensor& partials));
 
 // The same for m matrices that each have only some rows. Between two neighbouring `runs` (int64,
-// rising from 0 to k) lie the `rows` [k, h] that have one row number, and `groups` (int32 [k],
-// below m and rising within a run) names the matrix of each.
+// rising from 0 to k) lie the `rows` [slices, k, slice] that have one row number, and `groups`
+// (int32 [k], below m and rising within a run) names the matrix of each.
 CGL_KERNEL(void, add_gram_of_runs,
            (const Context& ctx, const Tensor& rows, const Tensor& runs, const Tensor& groups,
             const Tensor& gram, const Tensor& partials));

@@ -39,24 +39,31 @@ void add_tile(const Gram<T>& in, int64_t top, int64_t left, int64_t begin, int64
   }
 }
 
-// Adds to the lower triangle of sums the products of a run's row i with its rows up to i.
-template <class T>
-void add_row_of_run(const GramOfRuns<T>& in, int64_t first, int64_t i, double* sums) {
-  constexpr int kWays = 8;
-  const T* const own = in.rows + i * in.width;
-  const auto add = [&]<int Ways>(int64_t j) {
-    Vec<T> products[Ways] = {};
-    for_vectors<T>(0, in.width, [&](auto at) __attribute__((always_inline)) {
-      for (int k = 0; k < Ways; ++k)
-        products[k] += at.load(own) * at.load(in.rows + (j + k) * in.width);
-    });
-    for (int k = 0; k < Ways; ++k)
-      sums[in.groups[i] * in.size + in.groups[j + k]] += sum(products[k]);
-  };
-  int64_t j = first;
-  for (; j + kWays <= i + 1; j += kWays) add.template operator()<kWays>(j);
-  for (; j + 3 <= i + 1; j += 3) add.template operator()<3>(j);
-  for (; j <= i; ++j) add.template operator()<1>(j);
+// Adds to the lower triangle of sums the products within one slice. Lanes are added up at the end,
+// from a table with a vector for each pair of groups. Width is the slice's, or 0 if it is unusual.
+template <class T, int64_t Width>
+void add_slice(const GramOfRuns<T>& in, const T* rows, Vec<T>* table, double* sums) {
+  constexpr int64_t kRunsAtOnce = 512;
+  const int64_t width = Width ? Width : in.width, size = in.size;
+  const int32_t* const groups = in.groups;
+  for (int64_t begin = 0; begin < in.count; begin += kRunsAtOnce) {
+    std::fill_n(table, size * size, Vec<T>{});
+    for (int64_t run = begin; run < std::min(in.count, begin + kRunsAtOnce); ++run) {
+      for (int64_t first = in.runs[run], end = in.runs[run + 1], i = first; i < end; ++i) {
+        Vec<T>* const line = table + groups[i] * size;
+        for (int64_t j = first; j <= i; ++j) {
+          Vec<T> product = line[groups[j]];
+          for_vectors<T>(0, width, [&](auto at) __attribute__((always_inline)) {
+            product += at.load(rows + i * width) * at.load(rows + j * width);
+          });
+          line[groups[j]] = product;
+        }
+      }
+    }
+    for (int64_t i = 0; i < size; ++i) {
+      for (int64_t j = 0; j <= i; ++j) sums[i * size + j] += sum(table[i * size + j]);
+    }
+  }
 }
 
 // Adds the lower triangles of the parts, in order, to both triangles of sums.
@@ -97,17 +104,18 @@ void add_gram(const Context& ctx, const std::vector<Tensor>& rows, const Tensor&
 void add_gram_of_runs(const Context& ctx, const Tensor& rows, const Tensor& runs,
                       const Tensor& groups, const Tensor& gram, const Tensor& partials) {
   with_real(rows, [&]<class T>(T) {
-    const GramOfRuns<T> in(rows, runs, groups, gram, partials, 32);
-#pragma omp parallel for schedule(dynamic) num_threads(ctx.threads) if (rows.numel() > 1 << 15)
+    constexpr int64_t kUsual = 128 / sizeof(T);
+    const GramOfRuns<T> in(rows, runs, groups, gram, partials, std::max<int64_t>(rows.shape[0], 1));
+    const auto add = in.width == kUsual ? add_slice<T, kUsual> : add_slice<T, 0>;
+    // A thread reads the same slices that it has just written.
+#pragma omp parallel for schedule(static) num_threads(ctx.threads) if (rows.numel() > 1 << 15)
     for (int64_t part = 0; part < in.parts; ++part) {
       const FlushDenormals flush;
+      const Scratch<Vec<T>> table(in.size * in.size);
       double* const sums = in.partials + part * in.size * in.size;
       std::fill_n(sums, in.size * in.size, 0.0);
-      for (int64_t run = in.count * part / in.parts; run < in.count * (part + 1) / in.parts;
-           ++run) {
-        for (int64_t i = in.runs[run]; i < in.runs[run + 1]; ++i) {
-          add_row_of_run(in, in.runs[run], i, sums);
-        }
+      for (int64_t slice = part; slice < in.slices; slice += in.parts) {
+        add(in, in.rows + slice * in.height * in.width, table.get(), sums);
       }
     }
     add_parts(in.partials, in.parts, in.size, in.sums);

@@ -77,8 +77,9 @@ __global__ void sum_pairs_of_runs(GramOfRuns<T> in) {
       const int64_t i = first + pair / length, j = first + pair % length;
       if (j > i) continue;
       T product = 0;
-      for (int64_t k = threadIdx.x % kWarp; k < in.width; k += kWarp) {
-        product += in.rows[i * in.width + k] * in.rows[j * in.width + k];
+      for (int64_t k = threadIdx.x % kWarp; k < in.slices * in.width; k += kWarp) {
+        const T* const column = in.rows + k / in.width * in.height * in.width + k % in.width;
+        product += column[i * in.width] * column[j * in.width];
       }
       product = warp_sum(product);
       if (threadIdx.x % kWarp > 0) continue;

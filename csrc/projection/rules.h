@@ -32,7 +32,7 @@ struct Gram {
 // The checked arguments of add_gram_of_runs.
 template <class T>
 struct GramOfRuns {
-  int64_t width, count, size, parts;
+  int64_t slices, height, width, count, size, parts;
   const T* rows;
   const int64_t* runs;
   const int32_t* groups;
@@ -40,11 +40,13 @@ struct GramOfRuns {
 
   GramOfRuns(const Tensor& rows, const Tensor& runs, const Tensor& groups, const Tensor& gram,
              const Tensor& workspace, int64_t most_parts)
-      : width(rows.shape[1]),
+      : slices(rows.shape[0]),
+        height(groups.numel()),
+        width(rows.shape[2]),
         count(runs.numel() - 1),
         size(gram.shape[0]),
         parts(std::clamp<int64_t>(workspace.shape[0], 1, most_parts)),
-        rows(shaped<T>(rows, "rows", {groups.numel(), width})),
+        rows(shaped<T>(rows, "rows", {slices, height, width})),
         runs(runs.data<int64_t>()),
         groups(groups.data<int32_t>()),
         sums(shaped<double>(gram, "gram", {size, size})),

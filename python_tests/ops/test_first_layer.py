@@ -124,7 +124,11 @@ def test_groups_and_signs(device):
     inputs.forward(hidden, *case.weights)
     signs, of_b1, of_w2 = inputs.backward(hidden, hidden, upstream, "signs", cuts)
     used, rows = inputs.used.long(), torch.arange(300, device=device)[:, None]
-    assert torch.equal(signs[used], inputs.backward(hidden, hidden, upstream).of_w1[used].sign())
+    expected = inputs.backward(hidden, hidden, upstream).of_w1.sign()
+    assert torch.equal(signs.transpose(0, 1).flatten(1)[:, :20], expected[used])
+    assert_near(
+        *(inputs.forward(inputs.new_hidden(20), w, None, None).probed for w in (signs, expected))
+    )
     for group in range(3):
         own = upstream.of_out * ((cuts[group] <= rows) & (rows < cuts[group + 1]))
         alone = inputs.backward(hidden, hidden, upstream._replace(of_out=own), None)

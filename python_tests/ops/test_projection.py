@@ -73,13 +73,18 @@ def project_gradients(gradients, old, margin, ridge):
 
 
 @both_dtypes
-@pytest.mark.parametrize(("count", "width"), [(1, 1), (13, 37)])
+@pytest.mark.parametrize(("count", "width"), [(1, 2), (13, 38), (5, 64)])
 def test_the_gram_matrix_of_gradients_that_have_only_some_rows(device, dtype, count, width):
     present = torch.rand(40, count, device=device) < torch.rand(40, 1, device=device) + 0.1
     dense = torch.randn(40, count, width, dtype=dtype, device=device) * present[..., None]
     runs = torch.nn.functional.pad(present.sum(1).cumsum(0), (1, 0))
     start = torch.ones(count, count, dtype=torch.float64, device=device)
-    gram = gram_of_runs(dense[present], runs, present.nonzero()[:, 1].int(), start)
+    gram = gram_of_runs(
+        dense[present].unflatten(1, (2, -1)).transpose(0, 1).contiguous(),
+        runs,
+        present.nonzero()[:, 1].int(),
+        start,
+    )
     assert_near(gram.to(dtype), 1 + torch.einsum("raw,rbw->ab", dense.double(), dense.double()))
 
 
