@@ -3,6 +3,7 @@
 import dataclasses
 import typing
 from functools import cache
+from types import GenericAlias
 from typing import Any, Literal
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -18,7 +19,8 @@ def check_fields(settings: Any) -> None:
     An int passes for a float, a list for a tuple, and a NumPy number for a Python one. Bounds are
     pydantic's, such as `NonNegativeFloat`.
     """
-    for name, (hint, default, adapter) in _fields(type(settings)).items():
+    kind: type = type(settings)
+    for name, (hint, default, adapter) in _fields(kind).items():
         value = getattr(settings, name)
         if value is None and default is None:
             continue
@@ -43,7 +45,7 @@ def _fields(kind: type) -> dict[str, tuple[Any, Any, TypeAdapter]]:
     hints = typing.get_type_hints(kind, include_extras=True)
     # Inside a list any annotation takes the configuration, which a bare dataclass would refuse.
     return {
-        field.name: (hint, field.default, TypeAdapter(list[hint], config=_CONFIG))
+        field.name: (hint, field.default, TypeAdapter(GenericAlias(list, hint), config=_CONFIG))
         for field in dataclasses.fields(kind)
         if field.init and (hint := hints[field.name])
     }

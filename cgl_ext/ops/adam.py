@@ -23,7 +23,7 @@ class AdamSettings(NamedTuple):
     """`count`, the number of the step from 1, is a float64 scalar on the weights' device, so that a
     captured step sees it change."""
 
-    count: Tensor
+    count: Tensor  # type: ignore[assignment]
     lr: float
     weight_decay: float = 0.0
     beta1: float = 0.9

@@ -61,6 +61,7 @@ class FusedSteps:
         own = {id(weight) for weight in self.parameters}
         self.others = {name: w for name, w in optimizer.weights.items() if id(w) not in own}
         self.in_step = self.started = False
+        self._penalty = objective.penalty
         self._stop_watching: Callable[[], None] | None = None
         self._weights_of: dict[tuple[Targets, ...], Tensor] = {}
 

@@ -28,14 +28,14 @@ def store(
         nodes, labels = examples.nodes, examples.labels
         if sampler == "random" or budget == 0:
             return examples[lowest_in_class(labels, task.random(len(examples)), budget)]
-        rows = task.hidden if space == "hidden" else task.features
+        read = task.hidden if space == "hidden" else task.features
         if sampler == "coverage":
             sparse = space == "features" and task.store.is_sparse
-            points = task.store.sparse(nodes) if sparse else rows(nodes)
+            points = task.store.sparse(nodes) if sparse else read(nodes)
             return examples[
                 coverage_select(points, labels, budget, radius=radius, generator=task.generator)
             ]
-        x = rows(nodes)
+        x = read(nodes)
         distances = x.new_empty(len(x))
         for label in labels.unique():
             rows = x[labels == label]
