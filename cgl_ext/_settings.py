@@ -3,7 +3,6 @@
 import dataclasses
 import typing
 from functools import cache
-from types import GenericAlias
 from typing import Any, Literal
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -45,7 +44,7 @@ def _fields(kind: type) -> dict[str, tuple[Any, Any, TypeAdapter]]:
     hints = typing.get_type_hints(kind, include_extras=True)
     # Inside a list any annotation takes the configuration, which a bare dataclass would refuse.
     return {
-        field.name: (hint, field.default, TypeAdapter(GenericAlias(list, hint), config=_CONFIG))
+        field.name: (hint, field.default, TypeAdapter(list[hint], config=_CONFIG))  # type: ignore[valid-type]
         for field in dataclasses.fields(kind)
         if field.init and (hint := hints[field.name])
     }

@@ -77,7 +77,7 @@ class Trainer:
                 notes=self.notes,
             )
             self.strategy.before_task(model, task)
-            self._replay = Replay.of(task)
+            replay = Replay.of(task)
             if self.strategy.takes_steps:
                 stopping = EarlyStopping.of(task, labels, validation, self.training.patience)
                 weights = model.weights() | task.objective.tensors
@@ -86,6 +86,7 @@ class Trainer:
                     train(self.strategy, task, optimizer, self.training, draws, progress, stopping)
             self.strategy.after_task(model, task)
             require_finite(task, "the weights", *model.parameters())
+        self._replay = replay
         return labels
 
     def neighbourhood_bytes(self) -> int:

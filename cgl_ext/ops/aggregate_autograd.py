@@ -89,8 +89,8 @@ def _multiply_gradients(ctx: Any, graph: Sparse, saved: Any, grad: Tensor) -> tu
     back, grad_values = (ctx.mode & ~RELU) ^ TRANSPOSED, None
     if for_values:
         grad, out = _gated(grad, out), None
-        ends = (x, grad) if ctx.mode & TRANSPOSED else (grad, x)
-        grad_values = edge_products(*ends, graph, back)
+        at_target, at_source = (x, grad) if ctx.mode & TRANSPOSED else (grad, x)
+        grad_values = edge_products(at_target, at_source, graph, back)
     if not (torch.is_grad_enabled() or transformed()):
         # No higher derivative is wanted, so one kernel gates, multiplies and sums the columns.
         if direct(grad) and (out is None or direct(out)) and (values is None or direct(values)):

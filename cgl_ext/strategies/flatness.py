@@ -42,7 +42,7 @@ def flattened(fused: FusedSteps, outputs: list[LayerOutputs], slope: Slope, beta
     change: Any = inputs.forward(moved, s1, s_bias.sign_() if layer.b1 else None, w2, hidden, False)
     change = change.out.add_(inputs.forward(hidden, None, None, s2, probe=False).out)
     change = sparse_matmul(matrix, change)
-    if fused.head.bias is not None:
+    if slope.others:  # The head has a bias that is trained.
         change += loss.of_bias.sign()
 
     # This is the change of the logits' gradient, from each node's weighted softmax.

@@ -175,7 +175,7 @@ class FusedSteps:
         (each,), (labels, mask) = self.layers, self.labels
         w1, b1, w2 = (weights.get(name) for name in (each.w1, each.b1, each.w2))
         out: Any = each.inputs.forward(each.hidden, w1, b1, w2, probe=False).out
-        bias = next((weights[name] for name in self.others), None)
+        bias = next((weights[name] for name in self.others), self.head.bias)
         loss = head_cross_entropy(out, self.head.matrix, bias, labels, row_weights, mask)
         first = each.inputs.backward(each.hidden, each.hidden, Upstream(w2, loss.of_out))
         found = dict(zip((each.w1, each.b1, each.w2), first, strict=True))

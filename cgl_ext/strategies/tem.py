@@ -48,15 +48,19 @@ class TEM(Strategy):
 
     def propagated(self, model: Backbone, task: Task, nodes: Tensor) -> Tensor | SparseRows:
         """The nodes' propagated rows. Propagation would fill sparse rows in, so those are kept as
-        the coefficients with which it mixes the features of the nodes within two hops."""
-        field = model.field([task.view(nodes)])
-        if not (task.store.is_sparse or "mixtures" in self.state):
+        the coefficients with which it mixes the features of the nodes within two hops, unless there
+        are more such paths than a dense row has elements."""
+        field, store = model.field([task.view(nodes)]), task.store
+        near, far = field.blocks
+        paths = int(near.incoming.length[far.incoming.columns].sum())
+        if not ("mixtures" in self.state or (store.is_sparse and paths < len(nodes) * store.width)):
             rows = len(nodes) + len(self.buffer)
-            size = rows * task.store.width * task.store.dtype.itemsize
-            check_fits(2 * size, f"tem's {rows:,} stored rows", "lower its budget")
+            size = 2 * rows * store.width * store.dtype.itemsize
+            check_fits(size, f"tem's {rows:,} stored rows", "lower its budget")
             return propagate(field.dense(), field)
-        near, far = mixes(field)
-        mixture = far @ near
+        check_fits(64 * paths, f"the {paths:,} paths to tem's stored nodes", "lower its budget")
+        first, second = mixes(field)
+        mixture = second @ first
         columns = field.inputs[0].rows[mixture.columns].int()
         return replace(mixture, columns=columns, width=len(task.store))
 
