@@ -2,8 +2,8 @@
 
 from cgl_ext.nn.adapter import Adapter
 from cgl_ext.nn.backbone import Backbone, Outputs, split_hidden
-from cgl_ext.nn.field import Field, View
 from cgl_ext.nn.conv import Dense, GCNConv, GINConv, SAGEConv
+from cgl_ext.nn.field import Field, View
 from cgl_ext.nn.models import BACKBONES, GCN, GIN, SAGE, SGC
 
 __all__ = [
@@ -16,10 +16,10 @@ __all__ = [
     "Backbone",
     "Dense",
     "Field",
-    "Outputs",
-    "View",
-    "split_hidden",
     "GCNConv",
     "GINConv",
+    "Outputs",
     "SAGEConv",
+    "View",
+    "split_hidden",
 ]
