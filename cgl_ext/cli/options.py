@@ -87,8 +87,8 @@ EXPERIMENT = {
     "strategies": _texts(
         "--strategy",
         "A,B+ssrm",
-        "Any of bare, joint, ewc, mas, lwf, gem, twp, ergnn, metaclgraph (each also with +ssrm), "
-        "tem, analytic, stacked, and your own as module:Class.",
+        "Any of bare, joint, ewc, mas, lwf, gem, twp, ergnn, metaclgraph, ssm, cat, puma, delome "
+        "(each also with +ssrm), tem, analytic, stacked, and your own as module:Class.",
     ),
     "scenario": _text(
         "--scenario", "class|task|time|given", "By default class; commas give several."

@@ -19,6 +19,7 @@ Identity = dict[str, Any]
 _ADVICE = "Choose another folder, or delete this one to start again."
 # These defaults of strategies were different in release 0.1.
 _FORMER_SETTINGS = {"task_weight": 0.1}
+_FORMER_PAPER_UPDATE = {"paper_rate": 0.005, "paper_rate_lr": 0.005, "paper_clip": None}
 
 
 class ProgressFolder:
@@ -44,6 +45,7 @@ class ProgressFolder:
         ]
         used = [item for identity in begun for item in identity["settings"].items()]
         settings = dict(item for item in _FORMER_SETTINGS.items() if item in used)
+        settings |= _FORMER_PAPER_UPDATE if ("update", "paper") in used else {}
         return UNSTATED | settings if begun else {}
 
     @contextmanager
@@ -101,6 +103,8 @@ class ProgressFolder:
         changes = [f"it includes {old['strategy']}, which is now left out"]
         if alike:
             unstated = default_groups(old["strategy"]) | {"protocol": UNSTATED}
+            former = self.former_defaults(old["fingerprint"])
+            unstated["settings"] |= {n: former[n] for n in unstated["settings"] if n in former}
             compared = ((trial, [*_changes(old, trial.identity, unstated)]) for trial in alike)
             nearest, changes = min(compared, key=lambda pair: len(pair[1]))
         require(

@@ -8,7 +8,8 @@ from cgl_ext.features import FeatureStore, SparseRows
 from cgl_ext.graph import Graph
 from cgl_ext.nn import Adapter, Backbone
 from cgl_ext.nn.field import Field, View
-from cgl_ext.strategies import Task
+from cgl_ext.strategies import Strategy, Task
+from cgl_ext.strategies.replay import ReplayBuffer
 
 EDGE_BYTES = 8  # An edge counts as two 32-bit ids.
 
@@ -20,9 +21,10 @@ class Replay(NamedTuple):
     model: Backbone
     store: FeatureStore
     graphs: tuple[Graph, Graph]  # These are today's and the previous one, which is part of it.
+    buffers: list[ReplayBuffer]
 
     @staticmethod
-    def of(task: Task) -> Replay:
+    def of(task: Task, strategy: Strategy) -> Replay:
         graphs, views = (task.graph, task.previous_graph), []
         for part in *task.plan.shared, *task.plan.separate:
             view = part.view
@@ -30,17 +32,19 @@ class Replay(NamedTuple):
                 view = view._replace(rows=view.rows[~torch.isin(view.rows, task.examples.nodes)])
             if len(view.rows):
                 views.append(view)
-        return Replay(views, task.model, task.store, graphs)
+        buffers = [part.buffer for part in strategy.parts() if part.buffer]
+        return Replay(views, task.model, task.store, graphs, buffers)
 
     def neighbourhood_bytes(self) -> int:
         """The bytes of the edges that are read, and of a dense row of features for each node that
-        is read without being replayed itself. Nothing counts twice."""
+        is read without being replayed itself. Nothing counts twice, or again if a buffer has it."""
         graph, device = self.graphs[0], self.store.device
         read, replayed, expanded = torch.zeros(3, graph.num_nodes, dtype=torch.bool, device=device)
         edges, mixed = 0, 0
+        edges_are_stored = any(buffer.subgraphs is not None for buffer in self.buffers)
         for view in self.views:
             on_graph, rows = any(view.graph is each for each in self.graphs), view.selection()
-            if not on_graph:
+            if not (on_graph or edges_are_stored):
                 edges += view.graph.num_edges
             if view.features is not self.store:
                 continue
@@ -55,6 +59,12 @@ class Replay(NamedTuple):
                 read[field.inputs[0].rows] = True
                 for block in field.blocks[:1]:
                     expanded[block.rows] = True
+            elif isinstance(view.source, torch.Tensor):
+                read[view.source] = True
+        for buffer in self.buffers:
+            if memory := buffer.examples:
+                replayed[memory.nodes] = False  # A synthetic row does not pay for the real one.
+                replayed[buffer.real_nodes] = True
         edges += int(graph.degree()[expanded].sum())
         others = max(int((read & ~replayed).sum()) - mixed, 0)
         return edges * EDGE_BYTES + others * self.store.width * self.store.dtype.itemsize

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,9 +76,10 @@ class Trainer:
                 lr=self.training.lr,
                 weight_decay=self.training.weight_decay,
                 notes=self.notes,
+                _restart=partial(self._restart, model, features, labels, draws),
             )
             self.strategy.before_task(model, task)
-            replay = Replay.of(task)
+            replay = Replay.of(task, self.strategy)
             if self.strategy.takes_steps:
                 stopping = EarlyStopping.of(task, labels, validation, self.training.patience)
                 weights = model.weights() | task.objective.tensors
@@ -126,6 +128,12 @@ class Trainer:
         modules = [type(part).__module__ for part in self.strategy.parts()]
         built_in = all(module.startswith("cgl_ext.") for module in modules)
         return isinstance(self.backbone, Adapter) or not built_in
+
+    def _restart(
+        self, model: Backbone, features: FeatureStore, labels: Labels, draws: torch.Generator
+    ) -> None:
+        model.load_state_dict(self._build_model(features, labels, draws).state_dict())
+        self.adam = {}
 
     def _build_model(
         self, features: FeatureStore, labels: Labels, draws: torch.Generator

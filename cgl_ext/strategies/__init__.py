@@ -2,8 +2,10 @@
 
 from cgl_ext.strategies.bare import Bare
 from cgl_ext.strategies.base import Strategy
+from cgl_ext.strategies.cat import CaT
 from cgl_ext.strategies.closed_form.analytic import Analytic
 from cgl_ext.strategies.closed_form.stacked import Stacked
+from cgl_ext.strategies.delome import DeLoMe
 from cgl_ext.strategies.ergnn import ERGNN
 from cgl_ext.strategies.ewc import EWC
 from cgl_ext.strategies.examples import Examples
@@ -12,7 +14,9 @@ from cgl_ext.strategies.joint import Joint
 from cgl_ext.strategies.lwf import LwF
 from cgl_ext.strategies.mas import MAS
 from cgl_ext.strategies.metaclgraph import MetaCLGraph
+from cgl_ext.strategies.puma import PUMA
 from cgl_ext.strategies.registry import STRATEGY_NAMES, make_strategy, strategy_settings
+from cgl_ext.strategies.ssm import SSM
 from cgl_ext.strategies.ssrm import SSRM
 from cgl_ext.strategies.step import Step
 from cgl_ext.strategies.task import Task
@@ -24,12 +28,16 @@ __all__ = [
     "EWC",
     "GEM",
     "MAS",
+    "PUMA",
+    "SSM",
     "SSRM",
     "STRATEGY_NAMES",
     "TEM",
     "TWP",
     "Analytic",
     "Bare",
+    "CaT",
+    "DeLoMe",
     "Examples",
     "Joint",
     "LwF",

@@ -85,8 +85,8 @@ class Strategy:
         self.buffer.add(examples)
 
     def stored_bytes(self, row_bytes: int) -> int:
-        """The size of the state, with a row of features for each remembered node."""
-        return tensor_bytes(self.state) + row_bytes * len(self.memory or ())
+        """The size of the state, with a row of features for each node that the buffer reads."""
+        return tensor_bytes(self.state) + row_bytes * len(self.buffer.real_nodes)
 
     def settings(self) -> dict[str, Any]:
         """The values of the dataclass's fields."""

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor
 
 from cgl_ext.nn.backbone import Backbone, Weights, grown
@@ -13,7 +13,7 @@ from cgl_ext.strategies.samplers import SamplerName, store
 from cgl_ext.strategies.step import Step
 from cgl_ext.strategies.task import Task
 
-FIRST_RATE = 0.005
+FIRST_RATE = 0.005  # This is for `update="adam"`.
 
 
 @dataclass
@@ -25,6 +25,9 @@ class MetaCLGraph(Strategy):
     for the look-ahead, the weights and the rates, on clamped and clipped gradients. `second_order`
     also differentiates through the look-ahead's gradient.
 
+    At the printed 0.005 the plain steps learn next to nothing. So their rates start at `paper_rate`
+    and learn at `paper_rate_lr`, and both of their gradients are clipped to a norm of `paper_clip`.
+
     The paper's step goes on from the look-ahead's fast weights. Adam's does not, and only the fast
     weights learn to classify, so with it a task ends by adopting those of its last step.
     """
@@ -34,10 +37,14 @@ class MetaCLGraph(Strategy):
     radius: NonNegativeFloat | None = None
     update: Literal["adam", "paper"] = "adam"  # type: ignore[assignment]
     second_order: bool = False
+    paper_rate: PositiveFloat = 1.0
+    paper_rate_lr: NonNegativeFloat = 100.0
+    paper_clip: PositiveFloat | None = 0.5
 
     def before_task(self, model: Backbone, task: Task) -> None:
         weights = model.weights()
-        self.rates = self.state["rates"] = grown(self.state.get("rates", {}), weights, FIRST_RATE)
+        first = FIRST_RATE if self.update == "adam" else self.paper_rate
+        self.rates = self.state["rates"] = grown(self.state.get("rates", {}), weights, first)
         self.last_fast: Weights = {}
         if self.update == "adam":
             state = self.state.setdefault("rate_optimizer", {})
@@ -59,16 +66,28 @@ class MetaCLGraph(Strategy):
         return (self.adam_step if self.update == "adam" else self.paper_step)(step, inner)
 
     def paper_step(self, step: Step, inner: Weights) -> Tensor:
+        inner = scaled(inner, self.clipping(inner))
         with torch.no_grad():
             fast = {
                 n: w.addcmul(self.rates[n], inner[n], value=-1) for n, w in step.weights.items()
             }
             by_inner = {n: -rate for n, rate in self.rates.items() if self.second_order}
         loss, at_fast, at_weights = meta_gradients(step, fast, inner, by_inner)
+        factor = self.clipping(at_weights)
+        at_fast = scaled(at_fast, factor)
+        at_weights = scaled(at_weights, factor) if by_inner else at_fast
         for name, weight in step.weights.items():
             tensors = (group[name] for group in (self.rates, fast, inner, at_fast, at_weights))
-            meta_update.descend(weight, *tensors, lr=step.task.lr)
+            meta_update.descend(weight, *tensors, lr=self.paper_rate_lr)
         return loss
+
+    @torch.no_grad()
+    def clipping(self, gradients: Weights) -> Tensor | None:
+        """The factor that brings their norm within `paper_clip`."""
+        if self.paper_clip is None:
+            return None
+        norm = torch.stack([gradient.norm() for gradient in gradients.values()]).norm()
+        return (self.paper_clip / (norm + 1e-6)).clamp_(max=1)
 
     def adam_step(self, step: Step, inner: Weights) -> Tensor:
         count = self.moments["count"].add_(1)
@@ -94,6 +113,10 @@ class MetaCLGraph(Strategy):
         for name, fast in self.last_fast.items():
             weights[name].detach().copy_(fast.detach())
         store(self.buffer, task, self.budget, self.sampler, radius=self.radius)
+
+
+def scaled(gradients: Weights, factor: Tensor | None) -> Weights:
+    return gradients if factor is None else {name: g * factor for name, g in gradients.items()}
 
 
 def meta_gradients(

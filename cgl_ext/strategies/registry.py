@@ -6,8 +6,10 @@ from typing import Any
 from cgl_ext._errors import InputError, require, unknown
 from cgl_ext.strategies.bare import Bare
 from cgl_ext.strategies.base import Strategy, setting_names
+from cgl_ext.strategies.cat import CaT
 from cgl_ext.strategies.closed_form.analytic import Analytic
 from cgl_ext.strategies.closed_form.stacked import Stacked
+from cgl_ext.strategies.delome import DeLoMe
 from cgl_ext.strategies.ergnn import ERGNN
 from cgl_ext.strategies.ewc import EWC
 from cgl_ext.strategies.gem import GEM
@@ -15,13 +17,18 @@ from cgl_ext.strategies.joint import Joint
 from cgl_ext.strategies.lwf import LwF
 from cgl_ext.strategies.mas import MAS
 from cgl_ext.strategies.metaclgraph import MetaCLGraph
+from cgl_ext.strategies.puma import PUMA
+from cgl_ext.strategies.ssm import SSM
 from cgl_ext.strategies.ssrm import SSRM
 from cgl_ext.strategies.tem import TEM
 from cgl_ext.strategies.twp import TWP
 
 BUILT_IN: dict[str, type[Strategy]] = {
     kind.__name__.lower(): kind
-    for kind in (Bare, Joint, EWC, MAS, LwF, GEM, TWP, ERGNN, MetaCLGraph, TEM, Analytic, Stacked)
+    for kind in (
+        *(Bare, Joint, EWC, MAS, LwF, GEM, TWP, ERGNN, MetaCLGraph),
+        *(SSM, CaT, PUMA, DeLoMe, TEM, Analytic, Stacked),
+    )
 }
 STRATEGY_NAMES = tuple(BUILT_IN)
 

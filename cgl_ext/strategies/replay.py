@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cgl_ext._errors import require
 from cgl_ext.features import SparseRows
 from cgl_ext.nn.plan import Targets
 from cgl_ext.strategies.examples import Examples
@@ -20,6 +21,7 @@ class ReplayBuffer:
 
     Examples may come with rows to be replayed in place of their features: dense ones, or sparse
     coefficients that mix nodes' features. Either all examples have a row, or none has.
+    Or else they may come with subgraphs to be replayed on, in the form that `Task.batch` takes.
     """
 
     def __init__(self, state: dict[str, Any]) -> None:
@@ -39,10 +41,36 @@ class ReplayBuffer:
         both = dense, mixtures and SparseRows(**mixtures)
         return [rows for rows in both if rows is not None and len(rows)]
 
-    def add(self, examples: Examples, rows: Rows | None = None) -> None:
+    @property
+    def subgraphs(self) -> Tensor | None:
+        """`[3, E]`: the example, the source and the target of each stored edge."""
+        return self._state.get("subgraphs")
+
+    @property
+    def real_nodes(self) -> Tensor:
+        """The distinct nodes whose features have to be kept beside the state: the examples without
+        a dense row, and the other nodes of their subgraphs."""
+        if not self:
+            return torch.empty(0, dtype=torch.int64)
+        nodes = self._state["memory"][0, len(self._state.get("rows", ())) :]
+        edges = self.subgraphs
+        return nodes if edges is None else torch.cat([nodes, edges.flatten()]).unique()
+
+    def add(
+        self, examples: Examples, rows: Rows | None = None, *, subgraphs: Tensor | None = None
+    ) -> None:
         """Keep more examples. Dense rows cannot follow mixtures."""
         if not len(examples):
             return
+        with_rows = sum(map(len, self.rows)) + (0 if rows is None else len(rows))
+        require(
+            with_rows in (0, len(self) + len(examples)),
+            "a buffer needs one row for each of its examples, or no rows",
+        )
+        if subgraphs is not None:
+            require(not with_rows, "a buffer holds rows or subgraphs, not both")
+            earlier = self._state.get("subgraphs", subgraphs[:, :0])
+            self._state["subgraphs"] = torch.cat([earlier, subgraphs], dim=1)
         if isinstance(rows, SparseRows):
             old = [part for part in self.rows if isinstance(part, SparseRows)]
             self._store_mixtures(SparseRows.concatenate([*old, rows]))
@@ -62,6 +90,8 @@ class ReplayBuffer:
             else:
                 self._state["rows"] = rows[mask]
         self._state["memory"] = self._state["memory"][:, kept]
+        if (edges := self.subgraphs) is not None:
+            self._state["subgraphs"] = edges[:, torch.isin(edges[0], self._state["memory"][0])]
 
     def compete(self, examples: Examples, choose: Callable[[Examples], Examples]) -> Examples:
         """Let `choose` pick among `examples` and the stored ones of their classes, so that a budget
@@ -75,10 +105,13 @@ class ReplayBuffer:
         return chosen[~torch.isin(chosen.nodes, memory.nodes)]
 
     def replay(self, task: Task, edges: Edges = "none") -> list[Targets]:
-        """Declare the examples as batches of `task`: one, or one for each kind of row."""
+        """Declare the examples as batches of `task`: one, or one for each kind of row. Stored
+        subgraphs take the place of `edges`."""
         memory, batches, start = self.examples, [], 0
         if memory is None:
             return []
+        if self.subgraphs is not None:
+            edges = self.subgraphs
         for rows in self.rows:
             batches.append(
                 task.batch(memory[start : start + len(rows)], edges=edges, features=rows)

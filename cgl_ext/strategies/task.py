@@ -1,5 +1,6 @@
 """All that a strategy may know about the present task, and what it may declare for its steps."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,7 +16,7 @@ from cgl_ext.nn.plan import ForwardPlan, Probe, Targets
 from cgl_ext.strategies.examples import Examples
 from cgl_ext.strategies.objective import Objective, Penalty, Term
 
-type Edges = Literal["all", "none", "own"]
+type Edges = Literal["all", "none", "own"] | Tensor
 OWN_PREFIX = "strategy."  # It tells a strategy's trainable tensors from the model's weights.
 
 
@@ -39,6 +40,7 @@ class Task:
     lr: float
     weight_decay: float
     notes: list[str]  # What a run should tell its user.
+    _restart: Callable[[], None]
     objective: Objective = field(init=False)
 
     def __post_init__(self) -> None:
@@ -53,6 +55,13 @@ class Task:
     def main(self) -> Targets:
         """The batch that the task loss is taken over."""
         return self.objective.main
+
+    @property
+    def unlabelled(self) -> Tensor:
+        """The nodes that have come since the previous task and are not among the examples."""
+        first, end = self.previous_graph.num_nodes, self.graph.num_nodes
+        nodes = torch.arange(first, end, device=self.store.device)
+        return nodes[~torch.isin(nodes, self.examples.nodes)]
 
     def features(self, nodes: Tensor) -> Tensor:
         """The nodes' input features, dense."""
@@ -88,13 +97,13 @@ class Task:
     ) -> Targets:
         """Declare examples for the steps to evaluate.
 
-        They are seen on today's graph (`"all"`), alone (`"none"`), or with the edges among those of
-        one task (`"own"`). Alone, they may have other `features` than their own: dense rows, or
-        sparse rows of coefficients, a column a node, that mix the nodes' features. Batches share
-        one forward pass; one that gets its own backward pass is cheaper `separate`.
+        They are seen on today's graph (`"all"`), alone (`"none"`), with the edges among those of
+        one task (`"own"`), or each on a subgraph of its own: then `edges` is `[3, E]` nodes, which
+        are each edge's example, source and target. Alone, they may have other `features` than their
+        own: dense rows, or sparse rows of coefficients, a column a node, that mix the nodes'
+        features. Batches share one forward pass; one that gets its own backward pass is cheaper
+        `separate`.
         """
-        require(len(examples) > 0, "a batch needs at least one example")
-        require(features is None or edges == "none", 'features= needs edges="none"')
         targets = self.targets(examples, self._seen(examples, edges, features))
         self.plan.add(targets, separate)
         return targets
@@ -106,10 +115,22 @@ class Task:
         self.plan.add(probe)
         return probe
 
-    def train_on(self, examples: Examples) -> None:
-        """Take the task loss over `examples` instead."""
-        old, self.objective.main = self.main, self.targets(examples)
+    def train_on(
+        self,
+        examples: Examples,
+        *,
+        edges: Edges = "all",
+        features: Tensor | SparseRows | None = None,
+    ) -> None:
+        """Take the task loss over `examples` instead, seen as in `batch`."""
+        old = self.main
+        self.objective.main = self.targets(examples, self._seen(examples, edges, features))
         self.plan.share([self.main, *(part for part in self.plan.shared if part is not old)])
+
+    def restart(self) -> None:
+        """Give the model new first weights, and the optimiser no history."""
+        require(not self.plan.started, "restart() belongs in before_task")
+        self._restart()
 
     def add_loss(self, name: str, term: Term) -> None:
         """Add a term to every step's loss: a batch's cross-entropy, or `term(step)`."""
@@ -165,6 +186,15 @@ class Task:
         """The nodes' last hidden layer at the present weights, outside a step."""
         return self.model(self.model.prepare([], [self.view(nodes)])).hidden
 
+    @torch.no_grad()
+    def probabilities(self, nodes: Tensor) -> Tensor:
+        """The model's `[nodes, classes so far]` for distinct nodes, outside a step. In the task
+        scenario only this task's classes have any."""
+        logits = self.model(self.model.prepare([self.view(nodes)])).logits
+        if self.scenario == "task":
+            logits = logits.masked_fill(~self.task_classes[self.index], -torch.inf)
+        return logits.softmax(dim=1)
+
     def note(self, text: str) -> None:
         """Tell the user something, once."""
         if text not in self.notes:
@@ -176,7 +206,11 @@ class Task:
         view = view or self.view(examples.nodes)
         return Targets(view, examples.labels.contiguous(), self.balance(examples), mask)
 
-    def _seen(self, examples: Examples, edges: str, features: Tensor | SparseRows | None) -> View:
+    def _seen(self, examples: Examples, edges: Edges, features: Tensor | SparseRows | None) -> View:
+        require(len(examples) > 0, "a batch needs at least one example")
+        require(features is None or edges == "none", 'features= needs edges="none"')
+        if isinstance(edges, Tensor):
+            return self._on_subgraphs(examples.nodes, edges)
         if edges == "all":
             return self.view(examples.nodes)
         if edges == "own":
@@ -193,4 +227,27 @@ class Task:
             return View(graph, rows, self.store, examples.nodes)
         if isinstance(features, SparseRows):
             return View(graph, rows, self.store, features)
-        return View(graph, rows, FeatureStore.of(features))
+        shape, like = [len(examples), self.store.width], self.store
+        require(
+            (list(features.shape), features.dtype, features.device)
+            == (shape, like.dtype, like.device),
+            f"features= must be {shape} of {like.dtype} on {like.device}, "
+            f"got {list(features.shape)} of {features.dtype} on {features.device}",
+        )
+        return View(graph, rows, FeatureStore.of(features.detach()))
+
+    def _on_subgraphs(self, centres: Tensor, edges: Tensor) -> View:
+        """The subgraphs side by side: a node that is in several of them has a copy in each."""
+        size = self.graph.num_nodes
+        fits = edges.dim() == 2 and len(edges) == 3 and edges.dtype == torch.int64
+        require(
+            fits
+            and bool(((edges >= 0) & (edges < size)).all() & torch.isin(edges[0], centres).all()),
+            "edges= must be int64 [3, E]: for each edge, the node of one of the examples, and then "
+            "a source and a target among today's nodes",
+        )
+        ends = torch.cat([centres * size + centres, (edges[0] * size + edges[1:]).flatten()])
+        copies, places = ends.unique(return_inverse=True)
+        edge_index = places[len(centres) :].view(2, edges.shape[1])
+        graph = Graph.from_edge_index(edge_index, len(copies), directed=self.graph.directed)
+        return View(graph, places[: len(centres)], self.store, copies % size)

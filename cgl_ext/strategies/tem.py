@@ -9,7 +9,7 @@ from cgl_ext._memory import check_fits
 from cgl_ext.features import SparseRows
 from cgl_ext.nn.backbone import Architecture, Backbone
 from cgl_ext.nn.propagated import PropagatedMLP, mixes, propagate
-from cgl_ext.strategies.base import Strategy, tensor_bytes
+from cgl_ext.strategies.base import Strategy
 from cgl_ext.strategies.examples import Examples, lowest_in_class
 from cgl_ext.strategies.task import Task
 
@@ -63,7 +63,3 @@ class TEM(Strategy):
         mixture = second @ first
         columns = field.inputs[0].rows[mixture.columns].int()
         return replace(mixture, columns=columns, width=len(task.store))
-
-    def stored_bytes(self, row_bytes: int) -> int:
-        mixed = sum(len(rows) for rows in self.buffer.rows if isinstance(rows, SparseRows))
-        return tensor_bytes(self.state) + row_bytes * mixed

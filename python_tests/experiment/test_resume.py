@@ -66,6 +66,20 @@ def test_a_released_folder_resumes_under_the_defaults_that_it_began_with(release
     assert "(task_weight=0.1)" in kept[0] and "(join_leftover=false, task_weight=0.1)" in kept[1]
 
 
+def test_a_released_folder_keeps_metaclgraphs_printed_steps(tmp_path):
+    arguments = {"data": ring(4), "strategies": "metaclgraph", "update": "paper", **TINY}
+    printed = {"paper_rate": 0.005, "paper_rate_lr": 0.005, "paper_clip": None}
+    cgl.run(out=tmp_path, **arguments, **printed)
+    # Give the plan the form that release 0.1 wrote.
+    ((key, identity),) = json.loads((tmp_path / "progress/plan.json").read_text()).items()
+    del identity["protocol"]["split"]
+    identity["settings"] = {n: v for n, v in identity["settings"].items() if n not in printed}
+    (tmp_path / f"progress/{key}.json").rename(tmp_path / "progress/old.json")
+    (tmp_path / "progress/plan.json").write_text(json.dumps({"old": identity}))
+    (entry,) = cgl.run(out=tmp_path, seeds=2, **arguments)["results"]
+    assert entry["settings"].items() >= printed.items()
+
+
 def test_a_released_folder_finishes_an_interrupted_run(released):
     key = next(iter(json.loads((RELEASED / "progress/plan.json").read_text())))
     record = released["out"] / f"progress/{key}.json"

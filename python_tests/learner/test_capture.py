@@ -11,7 +11,9 @@ from cgl_ext import Strategy
 
 # The most launches that a captured step may take, with dense and with sparse features.
 MOST_LAUNCHES = {
-    **dict.fromkeys(["bare", "joint", "ewc", "mas", "ergnn"], (12, 10)),
+    **dict.fromkeys(["bare", "joint", "ewc", "mas", "ergnn", "ssm"], (12, 10)),
+    **dict.fromkeys(["cat", "puma"], (12, 12)),
+    "delome": (29, 29),
     "lwf": (35, 34),
     "gem": (68, 30),
     "twp": (51, 43),
@@ -19,6 +21,9 @@ MOST_LAUNCHES = {
     "metaclgraph": (64, 62),
     **dict.fromkeys(["bare+ssrm", "joint+ssrm", "ewc+ssrm", "mas+ssrm"], (28, 25)),
     "ergnn+ssrm": (33, 30),
+    "ssm+ssrm": (33, 30),
+    **dict.fromkeys(["cat+ssrm", "puma+ssrm"], (28, 28)),
+    "delome+ssrm": (38, 38),
     "lwf+ssrm": (44, 41),
     "gem+ssrm": (77, 72),
     "twp+ssrm": (76, 68),

@@ -83,6 +83,8 @@ def same_classes(count, sparse=False):
         (ERGNN(budget=4), 8),
         (TEM(budget=4), 8),
         (make_strategy("metaclgraph", budget=4), 8),
+        (make_strategy("ssm", budget=4), 8),
+        *((make_strategy(name, budget=4, encoders=1), 8) for name in ("cat", "puma", "delome")),
         (make_strategy("bare+ssrm"), 20),
         (GEM(memories=5, most_tasks=3), 15),
     ],

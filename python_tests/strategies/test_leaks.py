@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from streams import EVERY_STRATEGY, assert_same_state, batches, trained
+from streams import EVERY_STRATEGY, assert_same_state, batches, quick_settings, trained
 
 import cgl_ext as cgl
 from cgl_ext.data import cut_tasks, generate
@@ -27,7 +27,7 @@ def states_of_a_run(strategy, edges, nodes, scramble):
         if learner.num_tasks > len(states):
             states.append(copy.deepcopy(learner.state_dict()))
 
-    settings = {"epochs": 2, "hidden": 8} | ({"width": 32} if strategy == "analytic" else {})
+    settings = {"epochs": 2, "hidden": 8} | quick_settings(strategy)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(job, "cut_tasks", cut_and_scramble)
         patch.setattr(cgl.Learner, "learn", learn_and_record)

@@ -17,6 +17,10 @@ CASES = {
     "ergnn": ("ergnn", {"budget": 3}),
     "ergnn-cglb": ("ergnn", {"budget": 3, "variant": "cglb"}),
     "tem": ("tem", {"budget": 3}),
+    "ssm": ("ssm", {"budget": 3, "neighbours": (2, 2)}),
+    "cat": ("cat", {"budget": 3, "encoders": 2}),
+    "puma": ("puma", {"budget": 3, "encoders": 2}),
+    "delome": ("delome", {"budget": 3, "encoders": 2, "tau": 0.7}),
     **{
         f"metaclgraph-{update}-{order}": (
             "metaclgraph",
@@ -65,7 +69,7 @@ def test_steps_that_were_put_off_give_the_same_weights(name, settings, setting, 
 
 
 @pytest.mark.parametrize("scenario", ["class", "task"])
-@each("ewc", "mas", "lwf", "twp", "gem", "ergnn+ssrm")
+@each("ewc", "mas", "lwf", "twp", "gem", "ergnn+ssrm", "delome")
 def test_every_term_shows_in_the_comparison(name, settings, scenario):
     comparison = Comparison(name, Setting(scenario, returning=True), settings)
     comparison.assert_agrees()
@@ -91,6 +95,11 @@ def test_gem_both_projects_and_leaves_gradients_alone():
     comparison = Comparison("gem", Setting("task", returning=True), {"margin": 0.0, "memories": 6})
     comparison.assert_agrees()
     assert 0 < comparison.plain.projections < 3 * comparison.learner.training.epochs
+
+
+def test_metaclgraph_with_the_printed_steps():
+    printed = {"update": "paper", "paper_rate": 0.005, "paper_rate_lr": 0.005, "paper_clip": None}
+    Comparison("metaclgraph", Setting(), printed).assert_agrees()
 
 
 def test_metaclgraph_without_a_buffer():

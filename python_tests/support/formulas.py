@@ -31,21 +31,23 @@ class Graph(NamedTuple):
 class Bare:
     x: Tensor  # every node's features, in order of arrival
     max_classes: int
-    draws: Any  # the first weights, the nodes kept after each task and those that SSRM probes
+    draws: Any  # the first weights, what each task keeps and replays, and the nodes SSRM probes
     setting: Any  # the scenario, the norm and whether edges are directed
     lr: float
 
     def __post_init__(self):
-        # The columns of classes yet to come are zero and get no gradient, so Adam leaves them.
-        first, last = self.draws.weights[:2], self.draws.weights[2:]
-        last = [functional.pad(w, (0, self.max_classes - w.shape[-1])) for w in last]
-        self.weights = [w.to(self.x, copy=True).requires_grad_() for w in (*first, *last)]
-        self.optimizer = self.adam(self.weights)
+        self.start_from(self.draws.weights)
         self.links = torch.eye(len(self.x), dtype=self.x.dtype)  # [target, source]
         self.label, self.task_of = torch.full((2, len(self.x)), -1)
         self.in_task = torch.zeros(0, self.max_classes, dtype=torch.bool)
         self.classes, self.nodes, self.task, self.graph = [], 0, -1, None
         self.memory, self.penalties = self.label[:0], []
+
+    def start_from(self, weights):
+        # The columns of classes yet to come are zero and get no gradient, so Adam leaves them.
+        last = [functional.pad(w, (0, self.max_classes - w.shape[-1])) for w in weights[2:]]
+        self.weights = [w.to(self.x, copy=True).requires_grad_() for w in (*weights[:2], *last)]
+        self.optimizer = self.adam(self.weights)
 
     def adam(self, weights):
         return torch.optim.Adam(weights, lr=self.lr, weight_decay=5e-4, fused=True)
@@ -256,13 +258,17 @@ class MetaCLGraph(Bare):
     budget: int = 10
     update: str = "adam"
     second_order: bool = False
+    paper_rate: float = 1.0
+    paper_rate_lr: float = 100.0
+    paper_clip: float | None = 0.5
 
     def before_task(self):
+        first = FIRST_RATE if self.update == "adam" else self.paper_rate
         if not self.task:
-            self.rates = [torch.full_like(w, FIRST_RATE, requires_grad=True) for w in self.weights]
+            self.rates = [torch.full_like(w, first, requires_grad=True) for w in self.weights]
             self.rate_optimizer = self.adam(self.rates)
         for rate in self.rates[2:]:  # weight decay has moved the rates of classes yet to come
-            rate.data[..., self.old_classes :] = FIRST_RATE
+            rate.data[..., self.old_classes :] = first
             for name, moment in self.rate_optimizer.state[rate].items():
                 if name != "step":
                     moment[..., self.old_classes :] = 0
@@ -282,6 +288,10 @@ class MetaCLGraph(Bare):
         self.means[at], self.squares[at] = mean.detach(), square.detach()
         return mean / (1 - 0.9**self.count) / (square / (1 - 0.99**self.count) + 1e-8).sqrt()
 
+    def clip(self, gradients):
+        norm = torch.cat([g.detach().flatten() for g in gradients]).norm()
+        return min(1, (self.paper_clip or torch.inf) / (norm + 1e-6))
+
     def step(self):
         self.count += 1
         inner = self.gradients(self.task_loss(self.weights), create_graph=self.second_order)
@@ -289,6 +299,8 @@ class MetaCLGraph(Bare):
         if self.update == "adam":
             inner = [self.inner_adam(*pair) for pair in enumerate(inner)]
             rates = [functional.leaky_relu(rate, 0.2) for rate in rates]
+        else:
+            inner = [self.clip(inner) * gradient for gradient in inner]
         self.fast = [w - r * g for w, r, g in zip(self.weights, rates, inner, strict=True)]
         self.optimizer.zero_grad()
         self.rate_optimizer.zero_grad()
@@ -298,9 +310,10 @@ class MetaCLGraph(Bare):
                 torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 2.0)
                 optimizer.step()
             return
+        clip = self.clip([w.grad for w in self.weights])
         for w, fast, rate in zip(self.weights, self.fast, self.rates, strict=True):
-            w.data.copy_(fast.data - rate.data.relu() * w.grad)
-            rate.data.sub_(self.lr * rate.grad)
+            w.data.copy_(fast.data - rate.data.relu() * clip * w.grad)
+            rate.data.sub_(self.paper_rate_lr * clip * rate.grad)
 
     def after_task(self):
         if self.update == "adam":  # it is the fast weights that this update trains
@@ -326,6 +339,82 @@ class TEM(Bare):
     def after_task(self):
         rows = torch.cat([*self.rows, self.graph.inputs[self.train]])
         self.rows = (rows[self.remember(self.budget)],)
+
+
+@dataclass(eq=False)
+class SSM(Bare):
+    budget: int = 10
+    neighbours: tuple = (5, 5)
+
+    def before_task(self):
+        self.subgraphs = []
+        for centre in self.memory:
+            owner, source, target = self.draws.buffers[self.task]["subgraphs"]
+            source, target = source[owner == centre], target[owner == centre]
+            assert self.links[target, source].all()
+            links = torch.eye(self.nodes, dtype=self.x.dtype)
+            links[target, source] = 1
+            links = links if self.setting.directed else links.maximum(links.T)
+            inputs, spread = self.graph_of(links, self.x[: self.nodes])
+            read = spread[centre] != 0
+            self.subgraphs.append(Graph(inputs[read], spread[centre, read][None]))
+
+    def loss(self, weights):
+        replayed = [self.logits(weights, subgraph) for subgraph in self.subgraphs]
+        logits = torch.cat([self.logits(weights)[self.train], *replayed])
+        return self.balanced(logits, torch.cat([self.train, self.memory]))
+
+    def after_task(self):
+        self.remember(self.budget)
+
+
+@dataclass(eq=False)
+class CaT(Bare):
+    """The synthetic rows are given. Each has the label of the node that it started from."""
+
+    budget: int = 10
+    encoders: int = 0
+
+    def before_task(self):
+        self.remember(self.budget)
+
+    def synthetic(self, weights):
+        buffer = self.draws.buffers[self.task]
+        return self.logits(weights, Graph.without_edges(buffer["rows"])), buffer["memory"][0]
+
+    def loss(self, weights):
+        return self.balanced(*self.synthetic(weights))
+
+
+class PUMA(CaT):
+    def before_task(self):
+        super().before_task()
+        self.start_from(self.draws.starts[self.task])
+
+
+@dataclass(eq=False)
+class DeLoMe(CaT):
+    tau: float = 1.0
+
+    def before_task(self):
+        pass
+
+    def loss(self, weights):
+        logits, nodes = self.logits(weights)[self.train], self.train
+        if self.task:
+            logits, nodes = map(
+                torch.cat, zip((logits, nodes), self.synthetic(weights), strict=True)
+            )
+        labels, tasks = self.label[nodes], self.task_of[nodes]
+        logits = logits + self.tau * (labels.bincount().double() / len(labels)).log()
+        if self.setting.scenario == "task":
+            logits = logits.masked_fill(~self.in_task[tasks, : len(self.classes)], -torch.inf)
+        return sum(
+            functional.cross_entropy(logits[tasks == t], labels[tasks == t]) for t in tasks.unique()
+        )
+
+    def after_task(self):
+        self.remember(self.budget)
 
 
 def mean_kernel(x, y):
@@ -357,7 +446,7 @@ class SSRM(Bare):
         return loss
 
 
-KINDS = Bare, Joint, EWC, MAS, LwF, GEM, TWP, ERGNN, MetaCLGraph, TEM
+KINDS = Bare, Joint, EWC, MAS, LwF, GEM, TWP, ERGNN, MetaCLGraph, TEM, SSM, CaT, PUMA, DeLoMe
 
 
 def formula(name):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,7 +11,7 @@ from draws import recording_draws, stored_nodes
 from formulas import formula
 
 from cgl_ext import Learner
-from cgl_ext.strategies import make_strategy
+from cgl_ext.strategies import Task, make_strategy
 
 EPOCHS, LR, WIDTH, TOLERANCE = 5, 0.02, 60, 2e-8
 NEW_CLASSES = ([5, 2], [0, 7], [9, 4, 3], [6, 1])
@@ -85,6 +86,14 @@ def learner_for(name, setting, device="cpu", seed=0, **settings):
     )
 
 
+def buffer_of(learner):
+    """A copy of the state that holds what the strategy replays."""
+    state = learner.strategy.parts()[0].state
+    return {
+        key: state[key].cpu().clone() for key in ("memory", "rows", "subgraphs") if key in state
+    }
+
+
 class Comparison:
     """Our run of a stream: the weights after every step, and the scores after every task.
 
@@ -96,18 +105,27 @@ class Comparison:
         self.name, self.setting, self.settings = name, setting, settings
         self.stream = stream or small_stream(setting)
         self.learner = learner = learner_for(name, setting, device, **settings)
-        self.trace, kept = [], []
+        self.trace, kept, states, starts = [], [], [], []
+        restart = Task.restart
+
+        def noted_restart(task):
+            restart(task)
+            starts.append([w.detach().cpu().clone() for w in task.model.parameters()])
 
         def note(done, epochs):
+            if done == 1:
+                states.append(buffer_of(learner))
             skipped = unwatched and done < epochs
             self.trace.append(None if skipped else flat(list(learner.model.parameters())))
 
-        with recording_draws(learner) as draws:
+        with recording_draws(learner) as draws, patch.object(Task, "restart", noted_restart):
             for a in self.stream:
                 learner.learn(a.x, a.edge_index, labels=a.train, ids="global", progress=note)
                 self.trace.append(learner.scores().cpu())
                 kept.append(stored_nodes(learner).cpu())
-            self.draws = SimpleNamespace(**draws()._asdict(), kept=kept)
+            self.draws = SimpleNamespace(
+                **draws()._asdict(), kept=kept, buffers=states, starts=starts
+            )
 
     def plain_trace(self, **changes):
         """The same from the strategy's formula, which is left in `self.plain`."""

@@ -33,10 +33,17 @@ def batches(tasks=3, size=40, sparse=False, seed=0):
     ]
 
 
+def quick_settings(name):
+    """Settings that make the strategy of this name cheap."""
+    quick = {"analytic": {"width": 64}, "delome": {"encoders": 2}}
+    quick["cat"] = quick["puma"] = {"encoders": 2, "encoder_width": 16}
+    return quick.get(name.removesuffix("+ssrm"), {})
+
+
 def small_learner(strategy="ergnn", **settings):
     """A quick learner. A setting that the strategy does not use is left out."""
     if isinstance(strategy, str):
-        strategy = make_strategy(strategy, **({"width": 64} if strategy == "analytic" else {}))
+        strategy = make_strategy(strategy, **quick_settings(strategy))
     ignored = vars(Training()).keys() - Training.used_by(strategy)
     settings = {"epochs": 3, "hidden": 16, "device": "cpu", **settings}
     return Learner(strategy, **{key: settings[key] for key in settings.keys() - ignored})
