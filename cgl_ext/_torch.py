@@ -58,9 +58,3 @@ def unwrapped(ids: Tensor) -> Tensor:
 def version(x: Tensor) -> int:
     """A number that rises whenever `x` is changed in place."""
     return x._version
-
-
-def is_aliased(x: Tensor) -> bool:
-    """Whether another tensor lives on the memory of `x`."""
-    storage = x.untyped_storage()  # This object is the second user of the memory.
-    return torch._C._storage_Use_Count(storage._cdata) > 2

@@ -83,15 +83,6 @@ def test_version():
     assert _torch.version(x) == before < _torch.version(x.add_(1))
 
 
-def test_storage_use_count_and_cdata():
-    x = torch.nn.Parameter(torch.ones(4))
-    assert not _torch.is_aliased(x)
-    alias = x.detach()[1:]
-    assert _torch.is_aliased(x)
-    del alias
-    assert not _torch.is_aliased(x)
-
-
 def test_dlpack_describes_offsets_and_refuses_what_no_kernel_takes():
     start, columns = torch.tensor([9, 1]), torch.arange(10, dtype=torch.int32)
     length, out = torch.tensor([2]).int(), torch.zeros(2).int()

@@ -35,7 +35,7 @@ def train(
     """Take all of a task's steps. `draws` shuffles and samples the mini-batches."""
     parts = strategy.parts()
     hooks = _overridden(parts, "loss"), _overridden(parts, "adjust_gradients")
-    descent = Descent(task, optimizer, *hooks, _undeclared(parts, optimizer.weights))
+    descent = Descent(task, optimizer, *hooks, _held(parts, optimizer.weights))
 
     def step(mini_batch: MiniBatch | None = None) -> Tensor:
         return parts[0].take_step(Step(descent, optimizer.weights, mini_batch)).detach()
@@ -114,8 +114,8 @@ def _overridden(parts: list[Strategy], hook: str) -> list[Any]:
     ]
 
 
-def _undeclared(parts: list[Strategy], weights: Weights) -> Weights:
-    """The trainable tensors in the strategies' attributes and states that `weights` lacks."""
+def _held(parts: list[Strategy], weights: Weights) -> Weights:
+    """The tensors in the strategies' attributes and states, other than `weights` themselves."""
 
     def search(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
         if isinstance(value, nn.Module):
@@ -123,7 +123,7 @@ def _undeclared(parts: list[Strategy], weights: Weights) -> Weights:
         if isinstance(value, dict | list | tuple):
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from search(f"{name}.{key}", item)
-        elif isinstance(value, Tensor) and value.requires_grad and value.is_leaf:
+        elif isinstance(value, Tensor) and value.layout == torch.strided:
             yield name, value
 
     trained = {id(weight) for weight in weights.values()}

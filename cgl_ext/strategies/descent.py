@@ -1,6 +1,6 @@
 """What the steps of one task share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cgl_ext._errors import InputError, require
-from cgl_ext._torch import is_aliased, version
+from cgl_ext._torch import version
 from cgl_ext.nn.backbone import Weights
 from cgl_ext.nn.plan import Pass, Targets
 from cgl_ext.strategies.fused import FusedSteps
@@ -29,13 +29,13 @@ class Descent:
     optimizer: Adam
     losses: list[Callable[[Any, Tensor], Tensor]]
     adjusters: list[Callable[[Any, Weights], None]]
-    undeclared: Weights  # The strategies' trainable tensors that the optimiser does not have.
+    held: Weights  # The strategies' own tensors, which the optimiser does not have.
 
     fused: FusedSteps | None = field(init=False, default=None)
     rivals: FactoredRivals | None = field(init=False, default=None)
     reached: set[str] = field(init=False, default_factory=set)  # Terms that a gradient came from.
     _tried: bool = field(init=False, default=False)
-    # The undeclared tensors that a loss has depended on, with their versions at that time.
+    # The held tensors that a loss has depended on, with their versions at that time.
     _in_loss: dict[str, int] = field(init=False, default_factory=dict)
 
     def fuse(self, rivals: Sequence[Targets]) -> FusedSteps | None:
@@ -66,8 +66,8 @@ class Descent:
         return terms if plain and not self.losses else ()
 
     def notice(self, loss: Tensor) -> None:
-        """Note which of the undeclared tensors `loss` depends on."""
-        tensors = {n: t for n, t in self.undeclared.items() if n not in self._in_loss}
+        """Note which of the trainable held tensors `loss` depends on."""
+        tensors = {n: t for n, t in self.held.items() if t.requires_grad and n not in self._in_loss}
         if tensors:
             found = _leaves(loss)
             self._in_loss |= {n: version(t) for n, t in tensors.items() if id(t) in found}
@@ -81,7 +81,7 @@ class Descent:
             )
         for name, first in self._in_loss.items():
             require(
-                version(self.undeclared[name]) != first,
+                version(self.held[name]) != first,
                 f"the loss depends on the strategy's tensor {name}, which nothing trains: "
                 "pass it to task.train in before_task, or detach it if it is meant to stay",
             )
@@ -94,13 +94,17 @@ class Descent:
             forward = plan.pass_of(self.task.main)
         fused = FusedSteps(forward, self.optimizer, self.task.objective)
         # A strategy could read a weight through another tensor on its memory, unseen by the watch.
-        if not self.plain_terms() and any(map(is_aliased, fused.parameters)):
+        if _memories(fused.parameters) & _memories(self.held.values()):
             return
         if rivals:
             if not (fused.usable and fused.layers[0].ahead and fused.head and forward.field.head):
                 return
             self.rivals = FactoredRivals(fused, rivals)
         self.fused = fused
+
+
+def _memories(tensors: Iterable[Tensor]) -> set[int]:
+    return {tensor.untyped_storage().data_ptr() for tensor in tensors}
 
 
 def _leaves(loss: Tensor) -> set[int]:
