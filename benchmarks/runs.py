@@ -21,7 +21,7 @@ from workloads import labelled_part, workload
 import cgl_ext as cgl
 
 # Epochs a task. The large graphs get few, so that the whole table takes minutes on two cores.
-TABLE = {"citeseer": 100, "coauthor_cs": 10, "cora70": 4, "amazon_computers": 8, "arxiv": 2}
+TABLE = {"citeseer": 200, "coauthor_cs": 20, "cora70": 10, "amazon_computers": 10, "arxiv": 2}
 OTHERS = {"cora": 100, "pubmed": 20, "squirrel": 50, "corafull": 4}
 STRATEGIES = [*PEERS, "analytic"]
 SETTINGS = {"ergnn+ssrm": {"shift_weight": 0.5, "task_weight": 0.1}}  # both of the paper's terms

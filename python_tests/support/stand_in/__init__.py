@@ -17,6 +17,7 @@ from stand_in.calls import Calls
 from stand_in.machine import EMULATED, Machine
 from stand_in.native import native_functions
 from stand_in.operators import Operators
+from stand_in.rules import Generator
 from stand_in.runtime import Stream, runtime
 
 AVAILABLE = EMULATED in _C.build_info()["cpu_backends"]
@@ -38,6 +39,7 @@ def stand_in(gpus=1, emulate=True):
         for change in (
             patch.multiple(torch.cuda, **runtime(machine)),
             patch.object(torch.accelerator, "current_stream", Stream),
+            patch.object(torch, "Generator", Generator),
             patch.multiple(_C, **native_functions(machine)),
             patch.object(torch.autograd, "_engine_run_backward", backward),
             # The ops take a slower route when they see a dispatch mode, so ours must not count.

@@ -47,7 +47,7 @@ class Operators(TorchDispatchMode):
         if rules.is_unordered(operator, args):
             machine.unordered.append(name)
         run = operator
-        if torch.Tag.nondeterministic_seeded in operator.tags:
+        if torch.Tag.nondeterministic_seeded in operator.tags and not kwargs.get("generator"):
             run = partial(with_generator, machine.generators[(gpu or place).index], operator)
         writes = operator._schema.is_mutable
         if machine.capture and name not in rules.ALLOCATIONS:
@@ -60,7 +60,7 @@ class Operators(TorchDispatchMode):
         return result if writes else tag(result, place)
 
 
-def with_generator(generator, operator, *args, **kwargs):
+def with_generator(generator, operator, /, *args, **kwargs):
     """Draw from a GPU's own generator, and leave the CPU's as it was."""
     state = torch.get_rng_state()
     torch.set_rng_state(generator.get_state())

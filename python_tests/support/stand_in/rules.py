@@ -1,6 +1,7 @@
 """What CUDA does with one of torch's operators: refuse it, launch it, or make the host wait."""
 
 from functools import cache
+from typing import ClassVar
 
 import torch
 
@@ -26,6 +27,18 @@ def is_view(operator):
     return operator.is_view or unmarked or torch.Tag.inplace_view in operator.tags
 
 
+class Generator(torch.Generator):
+    """Stands for `torch.Generator`. One that is made for a GPU is a CPU generator on a list."""
+
+    on_gpus: ClassVar = {}  # An operator gets another Python object, so the key is the C++ one.
+
+    def __new__(cls, device="cpu"):
+        made = super().__new__(cls)
+        if torch.device(device).type == "cuda":
+            cls.on_gpus[made._cdata] = made
+        return made
+
+
 def check(operator, args, kwargs, gpu):
     """Raise where CUDA would, for an operator that works on `gpu`."""
     name, operands = name_of(operator), tensors_in((args, kwargs))
@@ -39,7 +52,8 @@ def check(operator, args, kwargs, gpu):
                 "Expected all tensors to be on the same device, but found at least two devices, "
                 f"{gpu} and {device_of(tensor)}! ({operator})"
             )
-    if kwargs.get("generator") is not None:
+    generator = kwargs.get("generator")
+    if generator is not None and generator._cdata not in Generator.on_gpus:
         raise RuntimeError("Expected a 'cuda' device type for generator but found 'cpu'")
     whole_numbers = name in PRODUCTS and not args[0].is_floating_point()
     if whole_numbers or not _has_cuda_kernel(operator):
