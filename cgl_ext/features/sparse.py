@@ -15,6 +15,14 @@ def offsets_of(lengths: Tensor) -> Tensor:
     return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
 
 
+def copy_runs(source: Tensor, starts: Tensor, lengths: Tensor, out: Tensor, places: Tensor) -> None:
+    """Copy `lengths[i]` elements from `starts[i]` on to `places[i]`, in the flat tensors."""
+    assert source.dtype == out.dtype
+    words = source.itemsize // 4  # The kernel copies 32-bit words, whatever they mean.
+    source, out = (tensor.reshape(-1).view(torch.int32) for tensor in (source.contiguous(), out))
+    _C.copy_rows(starts * words, (lengths * words).int(), source, None, places * words, out)
+
+
 @dataclass(frozen=True, eq=False)
 class SparseRows:
     """A constant CSR matrix: row i has `values[offsets[i]:offsets[i + 1]]` in those `columns`.
@@ -59,15 +67,10 @@ class SparseRows:
         starts = self.offsets.index_select(0, rows)
         lengths = self.offsets[1:].index_select(0, rows) - starts
         offsets = offsets_of(lengths)
-        copies = []
-        for part in self.columns, self.values:
-            # The kernel copies 32-bit words, whatever they mean.
-            words, copy = part.itemsize // 4, part.new_empty(int(offsets[-1]))
-            source, target = part.contiguous().view(torch.int32), copy.view(torch.int32)
-            places = starts * words, (lengths * words).int()
-            _C.copy_rows(*places, source, None, offsets[:-1] * words, target)
-            copies.append(copy)
-        return SparseRows(offsets, copies[0], copies[1], self.width)
+        columns, values = (part.new_empty(int(offsets[-1])) for part in (self.columns, self.values))
+        copy_runs(self.columns, starts, lengths, columns, offsets[:-1])
+        copy_runs(self.values, starts, lengths, values, offsets[:-1])
+        return SparseRows(offsets, columns, values, self.width)
 
     def __matmul__(self, other: SparseRows) -> SparseRows:
         """The product, in which no column repeats within a row."""

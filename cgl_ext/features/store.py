@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cgl_ext._native import empty
-from cgl_ext.features.sparse import SparseRows, offsets_of
+from cgl_ext.features.sparse import SparseRows, copy_runs, offsets_of
 
 # Features with less than this share of non-zeros are stored as sparse rows.
 SPARSE_BELOW = 0.04
@@ -59,10 +59,9 @@ class FeatureStore:
             if isinstance(chunk, SparseRows):
                 part = chunk[rows]
                 out[at.repeat_interleave(part.offsets.diff()), part.columns] = part.values
-            elif len(rows) == len(nodes):
-                torch.index_select(chunk, 0, rows, out=out)
             else:
-                out.index_put_((at,), chunk.index_select(0, rows))
+                lengths = torch.full_like(rows, self.width)
+                copy_runs(chunk, rows * self.width, lengths, out, at * self.width)
         return out
 
     def sparse(self, nodes: Tensor) -> SparseRows:
