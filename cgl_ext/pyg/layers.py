@@ -102,7 +102,7 @@ class SGConv(Layer):
         edges = self.gcn_edges(x, edge_index, edge_weight, self.add_self_loops)
         if not self.cached or self.K == 0:
             return convolved(x, self.lin, self.lin.bias, edges, self.K)
-        x = spread(edges, self.K, x.to_dense())
+        x = spread(edges, self.K, _dense(x))
         self._cached_x = x.detach()
         return _affine(self.lin, x)
 
@@ -185,13 +185,18 @@ class GINConv(Layer):
     def forward(self, x: Tensor | Pair, edge_index: Tensor, size: Size = None) -> Tensor:
         """Return a row for each target. `x` may be a pair: the sources' rows and the targets'."""
         first, own = (x, x) if isinstance(x, Tensor) else x
-        out = spread(self.plain_edges((first, own), edge_index, size=size), 1, first.to_dense())
+        out = spread(self.plain_edges((first, own), edge_index, size=size), 1, _dense(first))
         if own is not None:
-            out = torch.addcmul(out, own.to_dense(), 1 + self.eps)
+            out = torch.addcmul(out, _dense(own), 1 + self.eps)
         return self.nn(out)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(nn={self.nn})"
+
+
+def _dense(x: Tensor) -> Tensor:
+    # Compiled by torch 2.11, `to_dense` on a dense tensor loses its gradient.
+    return x.to_dense() if is_sparse(x) else x
 
 
 def _affine(lin: Linear, x: Tensor) -> Tensor:
