@@ -28,10 +28,8 @@ def propagate(x: Tensor, field: Field) -> Tensor:
     """H <- 0.95 ÂH + 0.05 X on each of the field's blocks, from H = X."""
     h = x
     for block in field.blocks:
-        if len(field.inputs) == 1:
-            x = x[: len(block.rows)]  # The sources of a single view begin with its rows.
-        else:
-            x = x.index_select(0, block.own)
+        # The sources of a single view begin with its rows.
+        x = x[: len(block.rows)] if len(field.inputs) == 1 else x.index_select(0, block.own)
         h = gcn_aggregate(h, block).lerp_(x, RESTART)
     return h
 
