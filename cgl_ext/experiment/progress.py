@@ -18,7 +18,7 @@ Identity = dict[str, Any]
 
 _ADVICE = "Choose another folder, or delete this one to start again."
 # These defaults of strategies were different in release 0.1.
-_FORMER_SETTINGS = {"task_weight": 0.1}
+_FORMER_SETTINGS: dict[str, Any] = {"task_weight": 0.1}
 _FORMER_PAPER_UPDATE = {"paper_rate": 0.005, "paper_rate_lr": 0.005, "paper_clip": None}
 
 
